@@ -1,0 +1,3 @@
+from unstall.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Bytes in, events out: one module for each wire format. No I/O and no clock."""

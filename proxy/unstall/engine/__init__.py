@@ -1,0 +1,1 @@
+"""The mitmproxy addon: the only code that imports mitmproxy or touches proxied sockets."""

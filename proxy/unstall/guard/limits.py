@@ -1,0 +1,81 @@
+"""How long a request may stay silent. docs/limits.md gives the evidence for each default."""
+
+from dataclasses import dataclass, fields, replace
+from fnmatch import fnmatchcase
+
+# Healthy streams have gone 170 s without a first byte, and clients that tried less went back to 300 s.
+DEFAULT_IDLE_SECONDS = 300.0
+DEFAULT_CONNECT_SECONDS = 15.0
+# Anthropic and Bedrock let a non-streaming call run for an hour.
+DEFAULT_REQUEST_SECONDS = 3600.0
+# Flex tiers queue for up to 15 minutes, and a local model can take as long to load.
+SLOW_SERVICE_FACTOR = 4
+# Below the idle limit, so that the 504 reaches a client before its own 300 s timer fires.
+HEADER_FACTOR = 0.9
+PROGRESS_FACTOR = 2
+LINGER_SECONDS = 10.0
+
+
+@dataclass(frozen=True, slots=True)
+class Timeouts:
+    """The limits that a user set, in seconds. None leaves the default."""
+
+    connect_timeout: float | None = None
+    idle_timeout: float | None = None
+    header_timeout: float | None = None
+    progress_timeout: float | None = None
+    request_timeout: float | None = None
+
+    def under(self, other: "Timeouts") -> "Timeouts":
+        given = {f.name: value for f in fields(other) if (value := getattr(other, f.name)) is not None}
+        return replace(self, **given)
+
+
+@dataclass(frozen=True, slots=True)
+class Override:
+    """Limits for the hosts and models that match these globs."""
+
+    timeouts: Timeouts
+    host: str = "*"
+    model: str = "*"
+
+    def matches(self, host: str, model: str | None) -> bool:
+        return fnmatchcase(host, self.host) and fnmatchcase(model or "", self.model)
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    """The limits in force for one request, in seconds."""
+
+    connect: float
+    headers: float
+    idle: float
+    progress: float
+    request: float
+    linger: float
+
+    def times(self, factor: int) -> "Limits":
+        """More patience for the model. Connecting and finishing are no slower on a second try."""
+        return replace(
+            self,
+            headers=self.headers * factor,
+            idle=self.idle * factor,
+            progress=self.progress * factor,
+            request=self.request * factor,
+        )
+
+
+def resolve(chosen: Timeouts, *, default_idle: float, slow_service: bool, patient: bool) -> Limits:
+    """Fill in the limits that the user left open."""
+    idle = chosen.idle_timeout or default_idle * (SLOW_SERVICE_FACTOR if slow_service else 1)
+    progress = chosen.progress_timeout or idle * PROGRESS_FACTOR
+    if patient and chosen.idle_timeout is None:
+        idle = max(idle, progress)
+    return Limits(
+        connect=chosen.connect_timeout or DEFAULT_CONNECT_SECONDS,
+        headers=chosen.header_timeout or idle * HEADER_FACTOR,
+        idle=idle,
+        progress=progress,
+        request=chosen.request_timeout or DEFAULT_REQUEST_SECONDS,
+        linger=min(LINGER_SECONDS, idle),
+    )

@@ -1,0 +1,1 @@
+"""Settings from flags, `UNSTALL_*` variables and the config file."""

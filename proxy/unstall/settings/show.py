@@ -1,0 +1,37 @@
+"""Settings as text, with secrets left out."""
+
+import re
+from urllib.parse import urlsplit
+
+from unstall.settings import values
+from unstall.settings.model import SPECS
+
+_UNITS = {
+    values.duration: (("d", 86400), ("h", 3600), ("s", 1)),
+    values.duration_or_zero: (("d", 86400), ("h", 3600), ("s", 1)),
+    values.size: (("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10), ("B", 1)),
+}
+
+
+def show(name: str, value: object) -> str:
+    """A setting's value, spelled as a user would give it. Empty if it is not set."""
+    spec = SPECS[name]
+    if value is None:
+        return spec.default_text or ""
+    items = value if spec.many and isinstance(value, tuple) else (value,)
+    return ", ".join(_one(name, item) for item in items)
+
+
+def _one(name: str, value: object) -> str:
+    spec = SPECS[name]
+    if spec.secret:
+        # Chat webhooks keep their secret in the path.
+        return f"{urlsplit(str(value)).hostname}/***" if spec.parse is values.url else "***"
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, int | float):
+        for parse, units in _UNITS.items():
+            if spec.parse is parse:
+                unit, scale = next((pair for pair in units if value and value % pair[1] == 0), units[-1])
+                return f"{value / scale:.15g}{unit}"
+    return re.sub(r"//[^/]*@", "//***@", str(value))
