@@ -1,0 +1,1 @@
+"""Readers of the record stream: status, metrics, the log, history and notifications."""

@@ -1,0 +1,96 @@
+"""What the store says about agents: rows, changes and totals."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from msgspec import Struct
+
+from unstall.dialects.base import Category
+from unstall.guard.records import Finished, Request
+
+
+class State(StrEnum):
+    """In order of the attention that each needs."""
+
+    FAILED = "failed"
+    RETRYING = "retrying"
+    QUIET = "quiet"
+    WORKING = "working"
+    IDLE = "idle"
+
+
+class Row(Struct, frozen=True, kw_only=True):
+    """One conversation or subagent. Times are seconds since the epoch."""
+
+    agent: str
+    session: str | None
+    parent: str | None
+    state: State
+    category: Category | None
+    provider: str
+    model: str | None
+    since: float
+    undelivered: int = 0
+    previous_model: str | None = None
+    model_changed_at: float | None = None
+
+
+def by_attention(row: Row) -> tuple[bool, bool, int, float]:
+    return row.state is not State.FAILED, not row.undelivered, list(State).index(row.state), -row.since
+
+
+class Began(Struct, frozen=True):
+    """The agent sent a new request, which clears its failure."""
+
+    request: Request
+
+
+class Failed(Struct, frozen=True):
+    """The agent has no request open, and its work ended on this one."""
+
+    request: Request
+    finished: Finished
+
+
+class Recovered(Struct, frozen=True):
+    """The agent's first whole answer since it failed."""
+
+    request: Request
+    finished: Finished
+    failure: Finished
+
+
+class Cancelled(Struct, frozen=True):
+    """The agent hung up on its last open request, as it does when its user stops it."""
+
+    request: Request
+
+
+class ModelChanged(Struct, frozen=True):
+    request: Request
+    previous: str
+
+
+type Change = Began | Failed | Recovered | Cancelled | ModelChanged
+
+
+@dataclass(slots=True)
+class Totals:
+    """Since the proxy started, side requests included."""
+
+    requests: int = 0
+    generating: int = 0
+    """The requests that asked a model for an answer."""
+    stalls: int = 0
+    rescued: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    tunnelled: Counter[str] = field(default_factory=Counter)
+    """Connections by host."""
+    ca_rejected: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def passed(self) -> bool:
+        """A provider request came through. A login or telemetry counts only if nothing went round the guard."""
+        return self.generating > 0 or (self.requests > 0 and not self.tunnelled and not self.ca_rejected)
