@@ -37,10 +37,11 @@ def ensure(settings: Settings, environ: Mapping[str, str] = os.environ) -> Autho
         bundle = roots.to_pem(trusted | roots.from_pem(chain))
 
         layout.public_folder(home / layout.TRUST)
-        stable_cert = layout.publish(home / layout.CERT, chain)
-        layout.publish(home / layout.BUNDLE, bundle)
+        for folder in (home, home / layout.TRUST):
+            layout.publish(folder / layout.CERT, chain)
+            layout.publish(folder / layout.BUNDLE, bundle)
         return Authority(
-            cert=_by_content(home, chain) if settings.ca_cert else stable_cert,
+            cert=_by_content(home, chain) if settings.ca_cert else home / layout.CERT,
             key=key.absolute(),
             bundle=_by_content(home, bundle),
             upstream_bundle=_by_content(home, roots.to_pem(trusted)),

@@ -1,7 +1,8 @@
 """The layout of `--home`, which another user (an agent's container) may be able to read.
 
 ca.pem, bundle.pem   public; stable names for what the latest start uses
-trust/               public; the same files named by their content, so they never change under a process
+trust/               public, and all that a container should mount: those two again, and copies named by their
+                         content, which never change under a running process
 private/             0700; the CA's key, and whatever else is not for other users
 """
 
