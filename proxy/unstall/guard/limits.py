@@ -55,9 +55,9 @@ class Limits:
     linger: float
 
     def times(self, factor: int) -> "Limits":
-        """More patience for the model. Connecting and finishing are no slower on a second try."""
         return replace(
             self,
+            connect=self.connect * factor,
             headers=self.headers * factor,
             idle=self.idle * factor,
             progress=self.progress * factor,

@@ -18,6 +18,8 @@ class Profile:
     """How long the response head may be kept back, in seconds from the request."""
     timeouts: tuple[float, ...] = ()
     """The silences, in seconds, after which this client gives up by itself."""
+    head_timeouts: tuple[float, ...] = ()
+    """The same, for timers that run only until the response head."""
     hold_tool_calls: bool = False
     """It runs a tool twice if the stream breaks after the call."""
     filler_events: bool = False
@@ -28,10 +30,10 @@ _STAINLESS = Profile("", "", head_wait=280.0, timeouts=(300.0, 600.0))
 
 # The first match wins. Agents come first, as their User-Agent can also name the SDK inside them.
 PROFILES = (
-    Profile("opencode", "opencode/*", Ending.FIN, timeouts=(10.0, 300.0), hold_tool_calls=True),
+    Profile("opencode", "opencode/*", Ending.FIN, timeouts=(300.0,), head_timeouts=(10.0,), hold_tool_calls=True),
     Profile("claude-code", "claude-cli/*", Ending.FIN, timeouts=(180.0, 300.0, 600.0)),
     Profile("codex", "codex*", Ending.FIN, timeouts=(300.0,), filler_events=True),
-    Profile("gemini-cli", "geminicli*", Ending.JSON, head_wait=45.0, timeouts=(60.0, 300.0)),
+    Profile("gemini-cli", "geminicli*", Ending.JSON, head_wait=45.0, timeouts=(300.0,), head_timeouts=(60.0,)),
     replace(_STAINLESS, name="openai-python", user_agent="*openai/python*"),
     replace(_STAINLESS, name="openai-js", user_agent="*openai/js*"),
     replace(_STAINLESS, name="anthropic-python", user_agent="*anthropic*/python*"),

@@ -27,6 +27,7 @@ _CLIENT: Parsers = {
     "ending": values.member(Ending),
     "head_wait": values.duration_or_zero,
     "timeouts": values.duration,
+    "head_timeouts": values.duration,
     "hold_tool_calls": values.switch,
     "filler_events": values.switch,
 }
@@ -84,7 +85,7 @@ def _tables(raw: object, parsers: Parsers, origin: str) -> Iterator[tuple[dict[s
         where = f"{origin} {number}"
         parsed: dict[str, Any] = {}
         for name, value, place in _entries(table, parsers, where):
-            if name == "timeouts":
+            if name in ("timeouts", "head_timeouts"):
                 items = value if isinstance(value, list) else [value]
                 parsed[name] = tuple(parse_value(parsers[name], item, place) for item in items)
             else:

@@ -147,15 +147,17 @@ def keepalive(value: str) -> Keepalive:
     return Keepalive(*numbers)
 
 
-def url(value: str) -> str:
-    problem = ValueError("use a URL that starts with http:// or https://")
+def is_url(value: str) -> bool:
     try:
         parts = urlsplit(value)
-        port = parts.port
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0 and " " not in value
     except ValueError:
-        raise problem from None
-    if parts.scheme not in ("http", "https") or not parts.hostname or port == 0 or re.search(r"\s", value):
-        raise problem
+        return False
+
+
+def url(value: str) -> str:
+    if not is_url(value) or not value.isprintable():
+        raise ValueError("use a URL that starts with http:// or https://")
     return value
 
 

@@ -1,0 +1,33 @@
+"""Tell conversations and their subagents apart by the headers that agents send."""
+
+from collections.abc import Mapping
+
+MAX_LENGTH = 200
+
+
+def clip(text: str | None) -> str | None:
+    """Bound text from the wire, and replace bytes that are not UTF-8, which JSON and SQLite refuse."""
+    return text[:MAX_LENGTH].encode(errors="replace").decode() if text else None
+
+
+def conversation(headers: Mapping[str, str]) -> tuple[str | None, str | None]:
+    """The request's own conversation or subagent, and its parent."""
+
+    def first(*names: str) -> str | None:
+        return next((clip(headers[name]) for name in names if headers.get(name)), None)
+
+    if root := first("x-claude-code-session-id"):
+        agent = first("x-claude-code-agent-id")
+        return (agent, first("x-claude-code-parent-agent-id") or root) if agent else (root, None)
+
+    if thread := first("thread-id"):
+        # A Codex subagent shares the session id, and has a thread of its own.
+        parent = first("x-codex-parent-thread-id", "session-id", "session_id")
+        return thread, parent if parent != thread else None
+
+    # Recent opencode puts the parent's id in its older headers, so the newest header goes first.
+    own = first(
+        "x-opencode-session-id", "x-session-id", "x-session-affinity", "x-opencode-session", "session-id", "session_id"
+    )
+    parent = first("x-opencode-parent-session-id", "x-parent-session-id", "x-codex-parent-thread-id")
+    return own, parent if parent != own else None
