@@ -1,0 +1,1 @@
+"""How each provider writes an answer and an error."""

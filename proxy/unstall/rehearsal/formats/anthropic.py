@@ -1,0 +1,66 @@
+"""Anthropic Messages."""
+
+from unstall.rehearsal.formats import base
+from unstall.rehearsal.formats.base import Answer, Error, Format, Json, Refusal, Stream
+
+_ERRORS = {
+    Error.RATE_LIMIT: (429, "rate_limit_error"),
+    Error.OVERLOADED: (529, "overloaded_error"),
+    Error.SERVER_ERROR: (500, "api_error"),
+    Error.AUTH: (401, "authentication_error"),
+    Error.BILLING: (402, "billing_error"),
+    Error.INVALID_REQUEST: (400, "invalid_request_error"),
+    Error.MODEL_NOT_FOUND: (404, "not_found_error"),
+}
+
+
+def _refusal(error: Error, message: str) -> Refusal:
+    status, kind = _ERRORS[error]
+    return Refusal(status, {"type": "error", "error": {"type": kind, "message": message}})
+
+
+def message(answer: Answer) -> Json:
+    blocks: list[Json] = [{"type": "text", "text": answer.text}] if answer.text else []
+    if tool := answer.tool:
+        blocks.append({"type": "tool_use", "id": f"toolu_{answer.id}", "name": tool.name, "input": {**tool.arguments}})
+    return {
+        "id": f"msg_{answer.id}",
+        "type": "message",
+        "role": "assistant",
+        "model": answer.model,
+        "content": blocks,
+        "stop_reason": "tool_use" if tool else "end_turn",
+        "stop_sequence": None,
+        "usage": {"input_tokens": answer.input_tokens, "output_tokens": answer.output_tokens},
+    }
+
+
+def events(answer: Answer) -> Stream[Json]:
+    whole = message(answer)
+    begun = whole | {"content": [], "stop_reason": None, "usage": whole["usage"] | {"output_tokens": 1}}
+    body: list[Json] = [{"type": "message_start", "message": begun}]
+    for index, block in enumerate(whole["content"]):
+        if answer.tool and block["type"] == "tool_use":
+            empty = block | {"input": {}}
+            deltas = [{"type": "input_json_delta", "partial_json": half} for half in answer.tool.halves]
+        else:
+            empty = block | {"text": ""}
+            deltas = [{"type": "text_delta", "text": word} for word in answer.words]
+        body.append({"type": "content_block_start", "index": index, "content_block": empty})
+        body += [{"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas]
+        body.append({"type": "content_block_stop", "index": index})
+    stop = {"stop_reason": whole["stop_reason"], "stop_sequence": None}
+    body.append({"type": "message_delta", "delta": stop, "usage": {"output_tokens": answer.output_tokens}})
+    first = 2 if answer.text else 1
+    return Stream(body[:first], body[first:-1], [body[-1], {"type": "message_stop"}])
+
+
+MESSAGES = Format(
+    base.SSE,
+    lambda answer: events(answer).map(base.named_event),
+    message,
+    _refusal,
+    lambda error, text: [base.named_event(_refusal(error, text).body)],
+    base.named_event({"type": "ping"}),
+    "request-id",
+)

@@ -1,0 +1,184 @@
+"""The fake provider's server."""
+
+import socket
+import ssl
+import tempfile
+import threading
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+import anyio
+import anyio.abc
+import trustme
+from anyio.from_thread import start_blocking_portal
+from anyio.streams.tls import TLSStream
+
+from unstall.rehearsal.connection import PEER_GONE, Connection
+from unstall.rehearsal.replies import Reply
+from unstall.rehearsal.requests import Request
+from unstall.rehearsal.script import Script, Step, Stop
+from unstall.rehearsal.sockets import RawStream
+
+REAL_HOSTS = (
+    "api.openai.com",
+    "chatgpt.com",
+    "api.anthropic.com",
+    "generativelanguage.googleapis.com",
+    "aiplatform.googleapis.com",
+    "cloudcode-pa.googleapis.com",
+    "bedrock-runtime.us-east-1.amazonaws.com",
+    "openrouter.ai",
+    "api.deepseek.com",
+)
+# A reset discards whatever the peer has not read yet.
+_BEFORE_RESET_SECONDS = 0.05
+
+type Choice = Reply | Script | Callable[[Request], Reply | Script]
+
+
+class Provider:
+    """A fake provider that answers in the dialect of each request's path.
+
+        with Provider() as provider:  # on a thread of its own; or `async with Provider().running()`
+            provider.queue(Reply("silence", at="preamble"))
+            httpx.post(provider.url + "/v1/messages", json=..., verify=provider.client_context())
+
+    A request takes the next queued reply, or else `default`. Either may be a function of the request, which
+    runs on the server's loop. The certificate is for localhost, `host`, `names` and REAL_HOSTS. The newest
+    `keep` requests are logged. With `websockets` off, an upgrade gets 426.
+    """
+
+    ca_file: Path
+    """The CA's certificate, for as long as the provider runs."""
+
+    def __init__(
+        self,
+        default: Choice | None = None,
+        *,
+        tls: bool = True,
+        host: str = "127.0.0.1",
+        port: int = 0,
+        names: Sequence[str] = (),
+        ca: trustme.CA | None = None,
+        websockets: bool = True,
+        keep: int = 10_000,
+    ) -> None:
+        self.default: Choice = default or Reply()
+        self.tls, self.host, self.port, self.websockets = tls, host, port, websockets
+        self.ca = ca or trustme.CA()
+        self.connections = 0
+        """How many were accepted."""
+        self.open_connections = 0
+        self._names = ("localhost", "127.0.0.1", "::1", host, *names, *REAL_HOSTS)
+        self._queue: deque[Choice] = deque()
+        self._log: deque[Request] = deque(maxlen=keep)
+        self._change = threading.Condition()
+        self._exit = ExitStack()
+
+    @property
+    def url(self) -> str:
+        return self.url_for(self.host)
+
+    def url_for(self, name: str) -> str:
+        return f"{'https' if self.tls else 'http'}://{f'[{name}]' if ':' in name else name}:{self.port}"
+
+    @property
+    def requests(self) -> list[Request]:
+        """Oldest first. WebSocket upgrades and warm-up turns are left out, and take no queued reply."""
+        with self._change:
+            return list(self._log)
+
+    def queue(self, *replies: Choice) -> None:
+        self._queue.extend(replies)
+
+    def client_context(self) -> ssl.SSLContext:
+        return ssl.create_default_context(cadata=self.ca.cert_pem.bytes().decode())
+
+    def wait_until(self, condition: Callable[[], object], timeout: float = 30.0) -> None:
+        """Block until it holds. It is tried whenever a request or a connection begins or ends."""
+        with self._change:
+            if not self._change.wait_for(condition, timeout):
+                raise TimeoutError(f"still waiting after {timeout:g} s; the last requests: {self.requests[-5:]}")
+
+    def wait_for_requests(self, count: int = 1, timeout: float = 30.0) -> list[Request]:
+        self.wait_until(lambda: len(self._log) >= count, timeout)
+        return self.requests
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            portal = stack.enter_context(start_blocking_portal())
+            stack.enter_context(portal.wrap_async_context_manager(self.running()))
+            self._exit = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._exit.close()
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[Self]:
+        """Serve on the current loop."""
+        with self._listening() as listener:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._accept, listener, tasks)
+                yield self
+                tasks.cancel_scope.cancel()
+
+    def begin(self, request: Request) -> Iterable[Step]:
+        choice = self._queue.popleft() if self._queue else self.default
+        with self._change:
+            self._log.append(request)
+            self._change.notify_all()
+        reply = choice(request) if callable(choice) else choice
+        return reply.steps if isinstance(reply, Script) else reply.steps(request)
+
+    def changed(self) -> None:
+        with self._change:
+            self._change.notify_all()
+
+    @contextmanager
+    def _listening(self) -> Iterator[socket.socket]:
+        family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
+        with (
+            socket.create_server((self.host, self.port), family=family, backlog=4096) as listener,
+            tempfile.TemporaryDirectory(prefix="unstall-rehearsal-") as folder,
+        ):
+            listener.setblocking(False)
+            self.port = listener.getsockname()[1]
+            self.ca_file = Path(folder, "ca.pem")
+            self.ca.cert_pem.write_to_path(self.ca_file)
+            yield listener
+
+    async def _accept(self, listener: socket.socket, tasks: anyio.abc.TaskGroup) -> None:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.set_alpn_protocols(["http/1.1"])
+        self.ca.issue_cert(*self._names).configure_cert(context)
+        while True:
+            try:
+                sock, peer = listener.accept()
+            except (BlockingIOError, ConnectionAbortedError):
+                await anyio.wait_readable(listener)
+                continue
+            self.connections += 1
+            new_request = partial(Request, connection=self.connections, peer=peer[:2])
+            tasks.start_soon(self._serve, sock, context, new_request)
+
+    async def _serve(self, sock: socket.socket, context: ssl.SSLContext, new_request: Callable[..., Request]) -> None:
+        self.open_connections += 1
+        self.changed()
+        try:
+            with sock, suppress(OSError, *PEER_GONE):
+                sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                raw = RawStream(sock)
+                stream: anyio.abc.ByteStream = raw
+                if self.tls:
+                    stream = await TLSStream.wrap(raw, ssl_context=context, standard_compatible=False)
+                if await Connection(stream, self, new_request).serve() is Stop.RESET:
+                    await anyio.sleep(_BEFORE_RESET_SECONDS)
+                    raw.reset_on_close()
+        finally:
+            self.open_connections -= 1
+            self.changed()
