@@ -1,0 +1,52 @@
+"""`unstall run`"""
+
+from typing import Annotated
+
+import typer
+
+from unstall.cli.options import with_settings
+from unstall.errors import SetupError
+from unstall.settings.model import SPECS, Settings
+
+PANEL = "Result"
+
+
+def register(app: typer.Typer) -> None:
+    # Whatever follows the command's name is the command's, with or without `--`.
+    app.command(context_settings={"allow_interspersed_args": False})(run)
+
+
+@with_settings(*(name for name in SPECS if name != "drain_timeout"))
+def run(
+    settings: Settings,
+    command: Annotated[list[str] | None, typer.Argument(metavar="-- COMMAND...", show_default=False)] = None,
+    result: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Write how the run ended, as JSON.", rich_help_panel=PANEL)
+    ] = None,
+    emit_result: Annotated[
+        bool, typer.Option("--emit-result", help="Add the result as stdout's last line.", rich_help_panel=PANEL)
+    ] = False,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Turn a misleading exit 0 into 75, 69 or 77.", rich_help_panel=PANEL)
+    ] = False,
+    retries: Annotated[
+        int,
+        typer.Option(
+            min=0, metavar="N", help="Run again after a retryable failure; side effects repeat.", rich_help_panel=PANEL
+        ),
+    ] = 0,
+) -> None:
+    """Run one command behind a private proxy.
+
+    Exits with the command's own code, or with 75 if it failed on a provider failure that is worth a retry.
+    The proxy and its admin page take free ports, unless --listen and --admin are given here.
+    """
+    if not command:
+        raise SetupError("name the command to run, as in: unstall run -- opencode")
+
+    from unstall.runner import job
+    from unstall.runner.files import ResultFile
+
+    result_file = None if result is None else ResultFile(result)
+    asked = job.Job(command=command, result_file=result_file, emit_result=emit_result, strict=strict, retries=retries)
+    raise typer.Exit(job.run(asked, settings))

@@ -1,0 +1,114 @@
+"""`unstall run` from start to end: the private proxy, the command, and the result."""
+
+import asyncio
+import dataclasses
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import msgspec
+from msgspec import UNSET
+
+from unstall.report.store import Store
+from unstall.runner import environment, inherited, messages, routes
+from unstall.runner.child import supervising
+from unstall.runner.console import Console
+from unstall.runner.files import ResultFile
+from unstall.runner.output import STDOUT, write_all
+from unstall.runner.result import Ending, Result
+from unstall.runner.runs import Runs
+from unstall.settings.model import Settings, variable_name
+
+DELIVERY_SECONDS = 5.0
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Job:
+    command: Sequence[str]
+    result_file: ResultFile | None = None
+    emit_result: bool = False
+    strict: bool = False
+    retries: int = 0
+
+
+def run(job: Job, settings: Settings) -> int:
+    """Return the exit code."""
+    inherited.undo(os.environ)
+    exported = variable_name("upstream_proxy")
+    if settings.sources.get("upstream_proxy") == exported and exported not in os.environ:
+        settings = dataclasses.replace(settings, upstream_proxy=None)
+    return asyncio.run(_run(job, settings, Console(settings)))
+
+
+async def _run(job: Job, settings: Settings, console: Console) -> int:
+    began = time.monotonic()
+    async with supervising() as supervisor:
+        # Most of our start-up time goes here, so signals are being taken by now.
+        from unstall import app
+
+        plan = routes.plan(settings, job.command, os.environ)
+        for note in plan.notes:
+            console.say(note)
+        async with app.running(plan.settings) as proxy:
+            changes = environment.proxy_variables(plan.settings, proxy.proxy, proxy.authority.bundle, os.environ)
+            changes |= plan.rewritten(proxy.reverse)
+            environ = {**os.environ, **inherited.undoable(changes, os.environ)}
+            store = proxy.reporting.store
+            runs = Runs(supervisor, console, store, proxy.live, relay=job.emit_result)
+            ending = await runs.until_settled(job.command, environ, job.retries)
+            undelivered = await proxy.reporting.notifier.finish(DELIVERY_SECONDS)
+
+        result = _result(job, ending, runs, store, undelivered, time.monotonic() - began)
+        _publish(job, result, runs, console)
+        log_file = console.close_log()
+        if console.terminal and (result.requests or log_file):
+            console.say(messages.summary(result, log_file))
+        if runs.started:
+            for line in messages.bypass(store.totals, job.command, proxy.authority.cert):
+                console.say(line)
+        if undelivered:
+            console.say(messages.undelivered(undelivered))
+        if ending.cause:
+            console.line(messages.last_line(result, ending.cause))
+        return result.exit_code
+
+
+def _result(job: Job, ending: Ending, runs: Runs, store: Store, undelivered: int, seconds: float) -> Result:
+    totals, cause = store.totals, ending.cause
+    return Result(
+        outcome=ending.outcome,
+        retryable=ending.retryable,
+        category=ending.category,
+        exit_code=ending.exit_code(strict=job.strict),
+        command_exit_code=ending.code,
+        runs=runs.count,
+        requests=totals.requests,
+        stalls=totals.stalls,
+        rescued=totals.rescued,
+        input_tokens=totals.input_tokens,
+        output_tokens=totals.output_tokens,
+        models=store.models(),
+        denied_tools=runs.denied_tools,
+        undelivered=undelivered,
+        duration_seconds=round(seconds, 3),
+        provider=cause.request.provider if cause else UNSET,
+        provider_request_id=cause.provider_request_id if cause and cause.provider_request_id else UNSET,
+        retry_after_seconds=cause.retry_after_seconds if cause and cause.retry_after_seconds is not None else UNSET,
+    )
+
+
+def _publish(job: Job, result: Result, runs: Runs, console: Console) -> None:
+    line = msgspec.json.encode(result) + b"\n"
+    if job.result_file:
+        try:
+            job.result_file.write(line)
+        except OSError as error:
+            console.say(
+                f"cannot write {job.result_file.path} ({error.strerror}). It would hold: {line.decode().strip()}"
+            )
+    if job.emit_result and not runs.stdout_stuck:
+        try:
+            write_all(STDOUT, line)
+        except OSError as error:
+            console.say(f"cannot add the result to stdout: {error.strerror}")

@@ -1,0 +1,65 @@
+"""End what an interrupted command has left running."""
+
+import asyncio
+import logging
+import os
+import signal
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from unstall.runner.keeper import GRACE_SECONDS
+
+if TYPE_CHECKING:
+    import psutil
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.02
+
+
+class Leftovers:
+    """Holds psutil's processes, not ids: psutil never signals a stranger that has taken over an id."""
+
+    def __init__(self, group: int | None = None) -> None:
+        self._group = group
+        self._processes: set[psutil.Process] = set()
+
+    def note(self, pid: int) -> None:
+        """Remember a process and its descendants while they can still be traced to it."""
+        import psutil
+
+        self._processes = set(filter(_alive, self._processes))
+        with suppress(psutil.NoSuchProcess):
+            process = psutil.Process(pid)
+            self._processes |= {process, *process.children(recursive=True)}
+
+    async def end(self) -> None:
+        import psutil
+
+        self._note_group()
+        for number in (signal.SIGTERM, signal.SIGKILL):
+            for process in filter(_alive, self._processes):
+                try:
+                    process.send_signal(number)
+                except psutil.Error as error:
+                    log.info("process %d was not sent %s: %s", process.pid, number.name, error)
+            deadline = asyncio.get_running_loop().time() + GRACE_SECONDS
+            while any(map(_alive, self._processes)) and asyncio.get_running_loop().time() < deadline:
+                await asyncio.sleep(_POLL_SECONDS)
+
+    def _note_group(self) -> None:
+        import psutil
+
+        for pid in psutil.pids() if self._group else ():
+            with suppress(ProcessLookupError, PermissionError):
+                if pid and os.getpgid(pid) == self._group:
+                    self.note(pid)
+
+
+def _alive(process: "psutil.Process") -> bool:
+    import psutil
+
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False

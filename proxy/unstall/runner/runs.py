@@ -1,0 +1,125 @@
+"""Run the command behind a proxy that is up, and again after a retryable failure."""
+
+import asyncio
+import os
+import random
+import signal
+import time
+from collections.abc import Coroutine, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from unstall.guard.views import Live
+from unstall.report.status import Began, Change
+from unstall.report.store import Store
+from unstall.report.text import duration
+from unstall.runner import messages
+from unstall.runner.child import Supervisor
+from unstall.runner.console import Console
+from unstall.runner.output import Relay
+from unstall.runner.result import Ending, RunOutcome, backoff_seconds
+
+NOT_FOUND, NOT_EXECUTABLE = 127, 126
+STDIN = 0
+# A request can outlive the command only in a process that it left behind.
+SETTLE_SECONDS = 1.0
+# A command that is still there this long after Ctrl-C, and then works or succeeds, took it to mean "cancel".
+CARRIED_ON_SECONDS = 5.0
+# How long an interrupted run waits for a reader of its output that has stopped reading.
+FLUSH_SECONDS = 3.0
+
+
+class Runs:
+    def __init__(self, supervisor: Supervisor, console: Console, store: Store, live: Live, *, relay: bool) -> None:
+        self.count = 0
+        self.denied_tools = 0
+        self.started = False
+        """Whether a process ever ran."""
+        self.stdout_stuck = False
+        self._supervisor, self._console, self._store, self._live = supervisor, console, store, live
+        self._relay = relay
+        self._worked_at = 0.0
+        store.subscribe(self._on_change)
+
+    async def until_settled(self, command: Sequence[str], environ: Mapping[str, str], retries: int) -> Ending:
+        stdin_offset = _offset(STDIN)
+        ending = Ending(None)
+        while not (interrupt := self._supervisor.interrupt):
+            if self.count and stdin_offset is not None:
+                os.lseek(STDIN, stdin_offset, os.SEEK_SET)
+            ending = await self._once(command, environ)
+            if not (ending.cause and ending.retryable) or self.count > retries or self._supervisor.interrupt:
+                return ending
+            failed = messages.describe(ending.cause)
+            if (wait := backoff_seconds(self.count, ending.cause, time.time(), random.Random())) is None:
+                self._console.say(f"{failed}: that is too long a wait, so the command is not run again.")
+                return ending
+            self._console.say(f"{failed}: starting run {self.count + 1} of {retries + 1} in {duration(wait)}.")
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._supervisor.interrupted.wait(), wait)
+        return Ending(ending.code, signal=interrupt.number, running=False)
+
+    async def _once(self, command: Sequence[str], environ: Mapping[str, str]) -> Ending:
+        self.count += 1
+        mark = self._store.mark()
+        relay = Relay() if self._relay else None
+        code = await self._execute(command, environ, relay)
+        ending = Ending(code, signal=self._stopping_signal(code))
+        if ending.outcome is RunOutcome.INTERRUPTED:
+            await self._supervisor.end_leftovers()
+        if relay:
+            self.stdout_stuck = not await self._unless_interrupted(relay.finish(), FLUSH_SECONDS)
+            self.denied_tools += relay.denials.count
+        await self._settle()
+        return ending._replace(failure=self._store.failure(mark), denied=bool(relay and relay.denials.stopped))
+
+    async def _execute(self, command: Sequence[str], environ: Mapping[str, str], relay: Relay | None) -> int:
+        try:
+            self._supervisor.start(command, environ, relay.sink if relay else None)
+        except OSError as error:
+            missing = isinstance(error, FileNotFoundError) or not command[0]
+            self._console.say(f"{command[0]}: {'command not found' if missing else error.strerror}")
+            return NOT_FOUND if missing else NOT_EXECUTABLE
+        self.started = True
+        return await self._supervisor.wait()
+
+    def _stopping_signal(self, code: int) -> int | None:
+        if not (interrupt := self._supervisor.interrupt):
+            return None
+        later = interrupt.at + CARRIED_ON_SECONDS
+        if interrupt.number == signal.SIGINT and (self._worked_at > later or (code == 0 and time.time() > later)):
+            self._supervisor.forget_interrupt()
+            return None
+        return interrupt.number
+
+    async def _settle(self) -> None:
+        """The proxy learns that a client has left a few turns of the loop after we learn of its exit."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(SETTLE_SECONDS):
+                while any(flow.phase != "tunnel" for flow in self._live.flows()):
+                    await asyncio.sleep(0.005)
+
+    async def _unless_interrupted(self, work: Coroutine[Any, Any, object], grace_seconds: float) -> bool:
+        """Wait for the work, but only so long past an interrupt. False if it was given up."""
+        working = asyncio.create_task(work)
+        interrupted = asyncio.create_task(self._supervisor.interrupted.wait())
+        try:
+            await asyncio.wait((working, interrupted), return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait_for(working, grace_seconds)
+        except TimeoutError:
+            return False
+        finally:
+            interrupted.cancel()
+        return True
+
+    def _on_change(self, change: Change) -> None:
+        if isinstance(change, Began):
+            self._worked_at = time.time()
+
+
+def _offset(descriptor: int) -> int | None:
+    """Where a file stands, so that each run reads the same input. A pipe cannot be read again."""
+    try:
+        return None if os.isatty(descriptor) else os.lseek(descriptor, 0, os.SEEK_CUR)
+    except OSError:
+        return None
