@@ -38,7 +38,10 @@ class Role(Enum):
     ERROR = auto()
     """The provider reports a failure; `Reader.error` describes it."""
     UNREADABLE = auto()
-    """The reader gave up; `Reader.problem` says why. All later bytes come back in this role as they arrive."""
+    """The reader gave up; `Reader.problem` says why. All later bytes come back in this role as they arrive.
+
+    From `Reader.close` it can have no bytes.
+    """
 
 
 @dataclass(slots=True)
@@ -92,7 +95,10 @@ class Reader(ABC):
         """The length of `unfinished()`, without the copy."""
 
     def closing(self) -> bytes:
-        """The framing that a finished answer still lacks, such as a JSON array's bracket. Never an event."""
+        """The framing that a finished answer still lacks, such as a JSON array's bracket. Never an event.
+
+        It follows the last event, in place of `unfinished()`.
+        """
         return b""
 
     def filler(self, *, as_event: bool) -> bytes:

@@ -1,0 +1,127 @@
+"""Amazon Bedrock: Converse, and Invoke, whose frames wrap each model's own events."""
+
+from base64 import b64decode
+from dataclasses import replace
+
+from unstall.dialects import eventstream, usage
+from unstall.dialects.answer import slot
+from unstall.dialects.anthropic import MessagesEvents
+from unstall.dialects.base import Dialect, Event, Role
+from unstall.dialects.document import DocumentReader
+from unstall.dialects.payload import Json, Unreadable, dump, load, mapping, mappings, text
+
+_FILLER_TYPE = "keepAlive"
+_FILLER = eventstream.encode(
+    {":event-type": _FILLER_TYPE, ":content-type": "application/json", ":message-type": "event"}, b"{}"
+)
+_CONVERSE_EVENTS = frozenset(
+    {"messageStart", "contentBlockStart", "contentBlockDelta", "contentBlockStop", "messageStop", "metadata"}
+)
+# How Llama, Titan, Mistral, Cohere and the models with OpenAI's shape carry text, and how they say that it has ended.
+_TEXT_FIELDS = frozenset({"generation", "outputText", "outputs", "completion", "is_finished", "choices"})
+_STOP_FIELDS = ("stop_reason", "completionReason", "finish_reason", "is_finished")
+
+
+class ConverseReader(eventstream.EventStreamReader):
+    def __init__(self) -> None:
+        super().__init__()
+        self._open_tools: set[int] = set()
+
+    def on_frame(self, raw: bytes, headers: dict[str, str], payload: bytes) -> Event:
+        if headers.get(":message-type") in ("exception", "error"):
+            name = headers.get(":exception-type") or headers.get(":error-code", "")
+            return self.fail(raw, mapping(load(payload)), name)
+        kind = headers.get(":event-type", "")
+        if kind == _FILLER_TYPE:
+            return Event(raw, Role.HEARTBEAT)
+        return self.on_event(raw, kind, mapping(load(payload)))
+
+    def interpret(self, raw: bytes, event: Json) -> Event:
+        """An event as one object, keyed by its type."""
+        kind = next((key for key in event if key in _CONVERSE_EVENTS), "")
+        return ConverseReader.on_event(self, raw, kind, mapping(event.get(kind)))
+
+    def on_event(self, raw: bytes, kind: str, body: Json) -> Event:
+        index = slot(body.get("contentBlockIndex"))
+        match kind:
+            case "messageStart":
+                return self.preamble(raw)
+            case "contentBlockStart":
+                start = mapping(body.get("start"))
+                if "toolUse" in start:
+                    self._open_tools.add(index)
+                    self.item_open = True
+                return self.content(raw) if start else self.preamble(raw)
+            case "contentBlockDelta":
+                delta = mapping(body.get("delta"))
+                self.item_open = bool(self._open_tools) or "reasoningContent" in delta
+                adds = any(any(part.values()) if isinstance(part, dict) else part for part in delta.values())
+                return self.content(raw) if adds else self.empty(raw)
+            case "contentBlockStop":
+                was_tool = index in self._open_tools
+                self._open_tools.discard(index)
+                self.item_open = bool(self._open_tools)
+                return self.content(raw, completes_tool=was_tool)
+            case "messageStop":
+                return self.finish(raw)
+            case "metadata":
+                self.note_tokens(*usage.of_converse(mapping(body.get("usage"))))
+                return self.finish(raw) if self.finished else self.content(raw)
+        return self.fail(raw, body, kind) if kind.endswith("Exception") else self.unknown(raw)
+
+    def filler(self, *, as_event: bool) -> bytes:
+        """The SDKs skip an event of a type that they do not know, and raise on anything that is not a frame."""
+        return _FILLER
+
+    def encode_error(self, message: str, *, started: bool) -> bytes:
+        headers = {
+            ":exception-type": "serviceUnavailableException",
+            ":content-type": "application/json",
+            ":message-type": "exception",
+        }
+        return eventstream.encode(headers, error_body(message, 503))
+
+
+class InvokeReader(MessagesEvents, ConverseReader):
+    """Bedrock adds its metrics to the last chunk of any model, so they finish an answer in a shape unknown here too."""
+
+    def on_event(self, raw: bytes, kind: str, body: Json) -> Event:
+        if kind != "chunk":
+            return super().on_event(raw, kind, body)
+        try:
+            payload = b64decode(text(body.get("bytes")))
+        except ValueError:
+            raise Unreadable("a chunk is not base64") from None
+        return self.finish(raw) if payload.strip() == b"[DONE]" else self.read(raw, payload)
+
+    def interpret(self, raw: bytes, event: Json) -> Event:
+        if "type" in event or event.get("error"):
+            result = MessagesEvents.interpret(self, raw, event)
+        elif _CONVERSE_EVENTS.isdisjoint(event):
+            result = self._interpret_other(raw, event)
+        else:  # Nova
+            result = ConverseReader.interpret(self, raw, event)
+        if metrics := mapping(event.get("amazon-bedrock-invocationMetrics")):
+            self.note_tokens(*usage.of_invoke(metrics))
+            return self.finish(raw, completes_tool=result.completes_tool)
+        return result
+
+    def _interpret_other(self, raw: bytes, event: Json) -> Event:
+        if _TEXT_FIELDS.isdisjoint(event):
+            return self.unknown(raw)
+        parts = [event, *mappings(event.get("outputs")), *mappings(event.get("choices"))]
+        calls = any(mapping(part.get("delta")).get("tool_calls") for part in parts)
+        self.item_open = self.item_open or calls
+        if any(part.get(field) for part in parts for field in _STOP_FIELDS):
+            return self.finish(raw, completes_tool=calls)
+        return self.content(raw, completes_tool=calls)
+
+
+def error_body(message: str, status: int) -> bytes:
+    return dump({"message": message})
+
+
+CONVERSE = Dialect("bedrock-converse", ConverseReader, error_body, {"x-amzn-errortype": "ServiceUnavailableException"})
+CONVERSE_DOCUMENT = replace(CONVERSE, reader=DocumentReader)
+INVOKE = replace(CONVERSE, name="bedrock-invoke", reader=InvokeReader)
+INVOKE_DOCUMENT = replace(INVOKE, reader=DocumentReader)

@@ -1,0 +1,207 @@
+"""What a request asks for, from its path and body: never from its host, since any gateway can serve any dialect."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, TypedDict
+from urllib.parse import parse_qs, unquote
+
+import msgspec
+
+from unstall.dialects import anthropic, bedrock, chat, gemini, ollama, request, responses
+from unstall.dialects.base import Call, Dialect
+from unstall.dialects.generic import GENERIC
+from unstall.dialects.payload import Json, count, load, mapping, mappings, text
+from unstall.dialects.sse import opens_mcp_channel
+
+__all__ = ["classify", "classify_turn", "is_responses_socket", "opens_mcp_channel", "turn_of"]
+
+MAX_MODEL_CHARS = 200
+
+_AZURE_DEPLOYMENT = re.compile(r"/deployments/([^/]+)/")
+_TIER_HEADERS = ("x-vertex-ai-llm-shared-request-type", "x-amzn-bedrock-service-tier")
+
+
+@dataclass(frozen=True, slots=True)
+class _Request:
+    route: re.Match[str]
+    query: str
+    headers: Mapping[str, str]
+    body: Json
+    parsed: bool
+
+    @property
+    def streams(self) -> bool:
+        return self.body.get("stream") is True
+
+    @property
+    def model(self) -> str | None:
+        named = self.route.groupdict().get("model")
+        deployment = _AZURE_DEPLOYMENT.search(self.route.string)
+        return _model(unquote(named) if named else self.body.get("model") or (deployment and unquote(deployment[1])))
+
+    def generation(self, stream: Dialect, document: Dialect, *, streaming: bool) -> Call:
+        return Call(
+            stream if streaming else document,
+            streaming=streaming,
+            model=self.model,
+            replayable=self.parsed and request.is_replayable(self.body),
+            generates=True,
+            has_tools=request.offers_tools(self.body),
+            flex=_is_flex(self.headers, self.body),
+            background=self.body.get("background") is True,
+        )
+
+    def lookup(self, dialect: Dialect) -> Call:
+        """A token count or an embedding, which runs no tool whatever it declares."""
+        return Call(dialect, model=self.model, replayable=self.parsed)
+
+
+def _chat(r: _Request) -> Call | None:
+    if "messages" not in r.body:
+        return None
+    return r.generation(chat.stream_of(count(r.body.get("n")) or 1), chat.DOCUMENT, streaming=r.streams)
+
+
+def _responses(r: _Request) -> Call | None:
+    if not r.model and "id" not in mapping(r.body.get("prompt")):
+        return None
+    return r.generation(responses.STREAM, responses.DOCUMENT, streaming=r.streams)
+
+
+def _messages(r: _Request) -> Call | None:
+    if not r.model or not ("messages" in r.body or "thread" in r.body):
+        return None
+    if r.model == "count-tokens":  # Vertex
+        return replace(r.lookup(anthropic.DOCUMENT), model=_model(r.body.get("model")))
+    return r.generation(anthropic.STREAM, anthropic.DOCUMENT, streaming=r.streams)
+
+
+def _gemini(r: _Request) -> Call:
+    inner = mapping(r.body.get("request")) or r.body  # Code Assist wraps the request.
+    stream = gemini.SSE if "sse" in _query_values(r.query, "alt", "$alt") else gemini.ARRAY
+    call = r.generation(stream, gemini.DOCUMENT, streaming=r.route["verb"].startswith("stream"))
+    replayable = r.parsed and request.is_gemini_replayable(inner)
+    return replace(call, replayable=replayable, has_tools=bool(inner.get("tools")))
+
+
+def _bedrock(r: _Request) -> Call:
+    verb, model = r.route["verb"], unquote(r.route["model"])
+    if verb == "count-tokens" or (verb == "invoke" and "embed" in model):
+        return r.lookup(bedrock.INVOKE_DOCUMENT)
+    if verb.startswith("converse"):
+        call = r.generation(bedrock.CONVERSE, bedrock.CONVERSE_DOCUMENT, streaming=verb.endswith("stream"))
+    else:
+        call = r.generation(bedrock.INVOKE, bedrock.INVOKE_DOCUMENT, streaming=verb.endswith("stream"))
+    return replace(call, replayable=False) if ":prompt/" in model else call  # A stored prompt can hide tools.
+
+
+def _ollama(r: _Request) -> Call | None:
+    if not r.model or ("messages" if r.route["verb"] == "chat" else "prompt") not in r.body:
+        return None
+    return r.generation(ollama.STREAM, ollama.DOCUMENT, streaming=r.body.get("stream") is not False)
+
+
+def _lookup(dialect: Dialect) -> Callable[[_Request], Call | None]:
+    return lambda r: r.lookup(dialect) if r.model or dialect is gemini.DOCUMENT else None
+
+
+_GEMINI = r"(?:/(?:models|tunedModels|endpoints)/(?P<model>[^/:]+)|/v1internal)(?::|%3[Aa])"
+_BEDROCK = r"/model/(?P<model>.{1,2048})/"
+_ROUTES: list[tuple[str, msgspec.json.Decoder[Any], Callable[[_Request], Call | None]]] = [
+    (r"/chat/completions", request.BODY, _chat),
+    (r"/responses", request.BODY, _responses),
+    (r"/messages", request.BODY, _messages),
+    (r"/publishers/anthropic/models/(?P<model>[^/:]+):(?:streamRaw|raw)Predict", request.BODY, _messages),
+    (_GEMINI + r"(?P<verb>streamGenerateContent|generateContent)", request.GEMINI_BODY, _gemini),
+    (
+        _BEDROCK + r"(?P<verb>converse(?:-stream)?|invoke(?:-with-response-stream)?|count-tokens)",
+        request.BODY,
+        _bedrock,
+    ),
+    (r"/api/(?P<verb>chat|generate)", request.BODY, _ollama),
+    (r"/api/embed(?:dings)?", request.ANY_BODY, _lookup(ollama.DOCUMENT)),
+    (r"/embeddings", request.ANY_BODY, _lookup(chat.DOCUMENT)),
+    (r"/responses/input_tokens", request.ANY_BODY, _lookup(responses.DOCUMENT)),
+    (r"/messages/count_tokens", request.ANY_BODY, _lookup(anthropic.DOCUMENT)),
+    (_GEMINI + r"(?:countTokens|embedContent|batchEmbedContents)", request.ANY_BODY, _lookup(gemini.DOCUMENT)),
+]
+_MATCHERS = [(re.compile(ending + r"/?\Z"), fields, make) for ending, fields, make in _ROUTES]
+
+
+def classify(method: str, path: str, headers: Mapping[str, str], body: bytes | None) -> Call:
+    """`path` includes the query, header names are in lower case, and `body` is as sent, or None if it was not kept."""
+    route, _, query = path.partition("?")
+    posts = method.upper() == "POST"
+    for pattern, fields, make in _MATCHERS if posts else ():
+        if match := pattern.search(route):
+            document = request.parse(headers, body, fields)
+            call = make(_Request(match, query, headers, mapping(document), isinstance(document, dict)))
+            return call or _generic(headers, document, posts=posts)
+    return _generic(headers, request.parse(headers, body, request.ANY_BODY), posts=posts)
+
+
+def _generic(headers: Mapping[str, str], document: object, *, posts: bool) -> Call:
+    body = mapping(document)
+    streaming = body.get("stream") is True or "text/event-stream" in headers.get("accept", "").lower()
+    model = _model(body.get("model"))
+    json_rpc = any("jsonrpc" in message for message in mappings(document) or [body])
+    return Call(
+        GENERIC,
+        streaming=streaming,
+        model=model,
+        generates=posts and streaming and model is not None,
+        flex=_is_flex(headers, body),
+        mcp=json_rpc or any(name.startswith("mcp-") for name in headers),
+    )
+
+
+def _model(name: object) -> str | None:
+    # Half a surrogate pair is valid in JSON, but cannot be written to a log or a database.
+    return text(name)[:MAX_MODEL_CHARS].encode(errors="replace").decode() or None
+
+
+def _is_flex(headers: Mapping[str, str], body: Json) -> bool:
+    tier = body.get("service_tier") or body.get("serviceTier")
+    tiers = (text(tier), text(mapping(tier).get("type")), *(headers.get(name, "") for name in _TIER_HEADERS))
+    return any(name.lower().removeprefix("service_tier_") == "flex" for name in tiers)
+
+
+def _query_values(query: str, *names: str) -> list[str]:
+    values = parse_qs(query)
+    return [value for name in names for value in values.get(name, ())]
+
+
+def is_responses_socket(path: str) -> bool:
+    """Whether a WebSocket at this path carries Responses turns."""
+    return path.partition("?")[0].removesuffix("/").endswith("/responses")
+
+
+def classify_turn(message: bytes) -> tuple[Call, str | None] | None:
+    """The call and `stream_id` of a client's message, or None if it starts no turn."""
+    body = mapping(load(message, request.BODY))
+    if body.get("type") != "response.create":
+        return None
+    call = Call(
+        responses.TURN,
+        streaming=True,
+        model=_model(body.get("model")),
+        generates=body.get("generate") is not False,
+        has_tools=request.offers_tools(body),
+        flex=_is_flex({}, body),
+    )
+    return call, text(body.get("stream_id")) or None
+
+
+class _Addressed(TypedDict, total=False):
+    stream_id: Any
+
+
+_ADDRESSED = msgspec.json.Decoder(_Addressed)
+
+
+def turn_of(message: bytes) -> str | None:
+    """The `stream_id` of a server's message."""
+    if b'"stream_id"' not in message:
+        return None
+    return text(mapping(load(message, _ADDRESSED)).get("stream_id")) or None

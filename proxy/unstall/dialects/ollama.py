@@ -1,0 +1,95 @@
+"""Ollama's own API: one JSON object a line."""
+
+import re
+
+from unstall.dialects import usage
+from unstall.dialects.base import Dialect, Event, Role
+from unstall.dialects.document import DocumentReader
+from unstall.dialects.framer import Framer
+from unstall.dialects.payload import Json, Scanner, Unreadable, dump, load, mapping, require_json_start, skip
+
+_BLANKS = re.compile(rb"[ \t\r]*")
+# Clients raise on a blank line. Each of the two endpoints needs its own field, and ignores the other's.
+_FILLER = dump({"model": "", "message": {"role": "assistant", "content": ""}, "response": "", "done": False}) + b"\n"
+
+
+class OllamaReader(Framer):
+    _start: int | None = None
+    """Where the object on this line begins."""
+    _spread: Scanner | None = None
+    """Follows an object that its line did not end, as in a gateway's indented error."""
+
+    def _next(self) -> Event | None:
+        buffer = self._buffer
+        if self._start is None:
+            start = self._cursor = skip(_BLANKS, buffer, self._cursor)
+            if start == len(buffer):
+                return None
+            if buffer[start] == ord("\n"):
+                return Event(self._raw(start + 1), Role.HEARTBEAT)
+            if buffer[start] != ord("{"):
+                raise Unreadable("a line is not a JSON object")
+            self._start = start
+        if not self._spread:
+            end = buffer.find(b"\n", self._cursor) + 1
+            if not end:
+                self._cursor = len(buffer)
+                return None
+            if event := self._line(self._start, end):
+                return event
+            self._spread = Scanner(self._start)
+        start, document_end = self._start, self._spread.find_end(buffer)
+        if document_end is None:
+            return None
+        self._start = self._spread = None
+        return self._bare_document(start, document_end)
+
+    def _line(self, start: int, end: int) -> Event | None:
+        raw = self._raw(end)
+        line = load(raw[start:])
+        if line is None:
+            return None
+        self._start = None
+        return self.interpret(raw, line)
+
+    def _last(self) -> Event | None:
+        start = self._start
+        if start is None:
+            return None
+        if event := self._line(start, len(self._buffer)):
+            self._missing_end = b"\n"
+            return event
+        require_json_start(self._buffer, start)
+        if Scanner(start).find_end(self._buffer) is not None:
+            raise Unreadable("a line is not a JSON object")
+        return None
+
+    def interpret(self, raw: bytes, event: Json) -> Event:
+        if event.get("error"):
+            return self.fail(raw, event)
+        if "done" not in event:
+            return self.unknown(raw)
+        body = mapping(event.get("message")) or event
+        calls = bool(body.get("tool_calls"))
+        if event["done"] is True:
+            self.note_tokens(*usage.of_ollama(event))
+            return self.finish(raw, completes_tool=calls)
+        labels = ("model", "created_at", "remote_model", "remote_host", "role")
+        if not any(value for key, value in body.items() if key not in labels):
+            return self.empty(raw)
+        self.item_open = bool(body.get("thinking"))
+        return self.content(raw, completes_tool=calls)
+
+    def filler(self, *, as_event: bool) -> bytes:
+        return _FILLER
+
+    def encode_error(self, message: str, *, started: bool) -> bytes:
+        return error_body(message, 503) + b"\n"
+
+
+def error_body(message: str, status: int) -> bytes:
+    return dump({"error": message})
+
+
+STREAM = Dialect("ollama-ndjson", OllamaReader, error_body)
+DOCUMENT = Dialect("ollama", DocumentReader, error_body)
