@@ -1,0 +1,137 @@
+"""The events that targets are told of, and when each one falls due."""
+
+import asyncio
+import os
+from collections.abc import Callable
+from datetime import UTC, datetime
+from enum import StrEnum
+from typing import Any
+
+from msgspec import Struct
+
+from unstall.dialects.base import Category
+from unstall.guard.records import Finished, Request, Stalled
+from unstall.guard.vocabulary import Kind, Remedy
+from unstall.report.status import Began, Change, Failed, ModelChanged, Recovered
+from unstall.report.store import MAX_CONVERSATIONS, Key
+from unstall.report.text import escape
+from unstall.settings.model import Settings
+
+# Chat services read these as mentions, links or markup, and names come from the wire.
+_MARKUP = str.maketrans({"<": "(", ">": ")", "[": "(", "]": ")", "`": "'", "@": "\N{FULLWIDTH COMMERCIAL AT}"})
+
+
+class EventType(StrEnum):
+    AGENT_FAILED = "agent_failed"
+    AGENT_RECOVERED = "agent_recovered"
+    STALL = "stall"
+    MODEL_CHANGED = "model_changed"
+
+
+class Event(Struct, frozen=True, kw_only=True):
+    """What is stored and sent. A later release may add fields, each with a default."""
+
+    id: str
+    type: EventType
+    time: datetime
+    """When it happened: for `agent_failed`, the failure itself and not the end of the wait."""
+    agent: str
+    session: str | None
+    parent: str | None
+    provider: str
+    model: str | None
+    category: Category | None = None
+    retryable: bool = False
+    kind: Kind | None = None
+    remedy: Remedy | None = None
+    status: int | None = None
+    error_code: str | None = None
+    retry_after_seconds: float | None = None
+    previous_model: str | None = None
+    text: str
+
+
+class Watcher:
+    """Turns the store's changes into events. A failure waits first, because most are retried."""
+
+    def __init__(self, settings: Settings, clock: Callable[[], float], publish: Callable[[Event], None]) -> None:
+        self._settings = settings
+        self._clock = clock
+        self._publish = publish
+        self._waiting: dict[Key, tuple[asyncio.TimerHandle, Finished]] = {}
+        self._announced: dict[Key, Finished] = {}
+
+    def on_change(self, change: Change) -> None:
+        request = change.request
+        key = request.agent, request.session
+        match change:
+            case Began():
+                self._stop_waiting(key)
+            case Failed(finished=finished):
+                self._stop_waiting(key)
+                if len(self._waiting) >= MAX_CONVERSATIONS:
+                    self._announce(next(iter(self._waiting)))
+                timer = asyncio.get_running_loop().call_later(self._settings.failed_after, self._announce, key)
+                self._waiting[key] = timer, finished
+            case Recovered(finished=finished) if key in self._announced:
+                cause = _category(self._announced.pop(key).category)
+                self._publish(_event(EventType.AGENT_RECOVERED, request, finished.at, "is working again", **cause))
+            case ModelChanged(previous=previous) if EventType.MODEL_CHANGED in self._settings.notify_on:
+                news = f"changed its model from {previous}"
+                self._publish(_event(EventType.MODEL_CHANGED, request, self._clock(), news, previous_model=previous))
+
+    def on_stall(self, stall: Stalled) -> None:
+        if EventType.STALL in self._settings.notify_on:
+            fields = _category(Category.STALL) | {"kind": stall.kind, "remedy": stall.remedy}
+            news = f"stalled: {stall.detail or stall.kind}"
+            self._publish(_event(EventType.STALL, stall.request, stall.at, news, **fields))
+
+    def flush(self) -> None:
+        """Announce the failures that are still waiting: nothing will retry them now."""
+        for key in list(self._waiting):
+            self._announce(key)
+
+    def _stop_waiting(self, key: Key) -> None:
+        if waiting := self._waiting.pop(key, None):
+            waiting[0].cancel()
+
+    def _announce(self, key: Key) -> None:
+        failure = self._announced[key] = self._waiting[key][1]
+        self._stop_waiting(key)
+        if len(self._announced) > MAX_CONVERSATIONS:
+            del self._announced[next(iter(self._announced))]
+        category = failure.category or Category.UNKNOWN
+        self._publish(
+            _event(
+                EventType.AGENT_FAILED,
+                failure.request,
+                failure.at,
+                f"failed: {category}, {'retryable' if category.retryable else 'not retryable'}",
+                **_category(category),
+                kind=failure.kind if category is Category.STALL else None,
+                status=failure.status,
+                error_code=failure.error_code,
+                retry_after_seconds=failure.retry_after_seconds,
+            )
+        )
+
+
+def _category(category: Category | None) -> dict[str, Any]:
+    return {"category": category, "retryable": bool(category and category.retryable)}
+
+
+def _event(type: EventType, request: Request, at: float, news: str, **fields: Any) -> Event:
+    who = " ".join(filter(None, (request.agent, request.parent and "subagent", request.session)))
+    where = ", ".join(filter(None, (request.provider, request.model)))
+    return Event(
+        id=f"evt_{os.urandom(12).hex()}",
+        type=type,
+        time=datetime.fromtimestamp(at, UTC),
+        agent=request.agent,
+        session=request.session,
+        parent=request.parent,
+        provider=request.provider,
+        model=request.model,
+        text=escape(f"{who} {news} ({where})").translate(_MARKUP),
+        **fields,
+    )

@@ -1,0 +1,109 @@
+"""Work through one target's rows: claim, try, record what happened."""
+
+import asyncio
+import logging
+import random
+import traceback
+from collections.abc import Callable
+from sqlite3 import Connection
+
+from unstall.report.notify import ledger
+from unstall.report.notify.ledger import Claim, State
+from unstall.report.notify.outbox import Outbox
+from unstall.report.notify.presence import Presence
+from unstall.report.notify.targets.base import NotYet, Refused, Target, Unavailable, Unwanted
+from unstall.report.text import duration
+
+logger = logging.getLogger(__name__)
+
+FIRST_DELAY_SECONDS = 1.0
+MAX_DELAY_SECONDS = 60.0
+CLAIM_MARGIN_SECONDS = 15.0
+"""A claim outlasts its try by this much, which covers a wait for the database's lock."""
+
+
+def backoff_seconds(attempt: int) -> float:
+    ceiling = min(FIRST_DELAY_SECONDS * 2.0 ** min(attempt - 1, 16), MAX_DELAY_SECONDS)
+    return random.uniform(ceiling / 2, ceiling)
+
+
+class Sender:
+    def __init__(
+        self, target: Target, outbox: Outbox, presence: Presence, timeout_seconds: float, clock: Callable[[], float]
+    ) -> None:
+        self._target = target
+        self._outbox = outbox
+        self._presence = presence
+        self._timeout = timeout_seconds
+        self._clock = clock
+
+    async def step(self) -> float | None:
+        """Try the next row that is due. Return the seconds until its next try (0 if closed), or None if none is due."""
+        if not (claim := await self._outbox.write(self._claim)):
+            return None
+        try:
+            await self._try(claim)
+        except Unwanted as cause:
+            await self._settle(claim, State.SKIPPED, str(cause), logging.INFO, "is not sent")
+        except Refused as cause:
+            await self._give_up(claim, str(cause))
+        except Unavailable as cause:
+            return await self._postpone(claim, cause)
+        else:
+            await self._settle(claim, State.DELIVERED, None, logging.INFO, "is delivered")
+        return 0
+
+    def _claim(self, db: Connection) -> Claim | None:
+        name, now = self._target.name, self._clock()
+        until = now + self._timeout + CLAIM_MARGIN_SECONDS
+        return ledger.claim(db, name, self._presence.owner, self._presence.senders()[name], now, until)
+
+    async def _try(self, claim: Claim) -> None:
+        if claim.outdated:
+            raise Unwanted("the agent has moved on")
+        if self._target.newest_only and self._clock() > claim.deadline + ledger.OVERDUE_SECONDS:
+            raise Refused("it waited too long to be acted on unasked")
+        try:
+            await self._target.prepare()
+            async with asyncio.timeout(self._timeout):
+                await self._target.send(claim.event)
+        except TimeoutError:
+            raise Unavailable(f"no result within {self._timeout:g}s") from None
+        except (Refused, Unavailable, Unwanted):
+            raise
+        except Exception as error:
+            # Its message could quote the URL.
+            where = traceback.extract_tb(error.__traceback__)[-1]
+            raise Refused(f"a bug in unstall: {type(error).__name__} in {where.name}, line {where.lineno}") from None
+
+    async def _postpone(self, claim: Claim, cause: Unavailable) -> float:
+        now = self._clock()
+        if now < claim.deadline:
+            delay = min(max(backoff_seconds(claim.attempt), cause.retry_after_seconds), claim.deadline - now)
+            level, news = (logging.INFO, "waits") if isinstance(cause, NotYet) else (logging.WARNING, "failed")
+            news = f"{news} on try {claim.attempt}, and is tried again in {duration(delay)}"
+            await self._settle(claim, State.PENDING, str(cause), level, news, now + delay)
+            return delay
+        await self._give_up(claim, str(cause))
+        if not self._target.newest_only:
+            # Against a target that hangs, a try for each of these would take the time limit again.
+            name, reason = claim.target, f"queued behind an event that failed: {cause}"
+            for id in await self._outbox.write(lambda db: ledger.give_up(db, name, reason, now, before=now)):
+                fields = {"id": id, "target": name, "reason": reason}
+                extra = {"event": "notification_undelivered", "fields": fields}
+                logger.error("%s to %s is undelivered: %s", id, name, reason, extra=extra)
+        return 0
+
+    async def _give_up(self, claim: Claim, reason: str) -> None:
+        await self._settle(claim, State.UNDELIVERED, reason, logging.ERROR, "is undelivered")
+
+    async def _settle(
+        self, claim: Claim, state: State, reason: str | None, level: int, news: str, due_at: float = 0
+    ) -> None:
+        event = claim.event
+        fields = {"id": event.id, "type": event.type, "target": claim.target, "attempt": claim.attempt}
+        name = "notification_failed" if state is State.PENDING else f"notification_{state}"
+        extra = {"event": name, "fields": fields | {"reason": reason}}
+        told = f"{news}: {reason}" if reason else news
+        logger.log(level, "%s %s to %s %s", event.type, event.id, claim.target, told, extra=extra)
+        await self._outbox.write(lambda db: ledger.settle(db, claim, state, reason, self._clock(), due_at))
