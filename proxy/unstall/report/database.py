@@ -14,6 +14,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from unstall.ca.home import PRIVATE, private_folder
 from unstall.errors import SetupError
 
 FILE_NAME = "unstall.db"
@@ -37,7 +38,8 @@ class Database:
     """Nothing is opened before its first use. Every method but `close` can raise DatabaseError."""
 
     def __init__(self, home: Path) -> None:
-        self.path = home / FILE_NAME
+        self._home = home
+        self.path = home / PRIVATE / FILE_NAME
         self._worker: ThreadPoolExecutor | None = None
         self._connection: sqlite3.Connection | None = None
         self._inode = 0
@@ -98,8 +100,10 @@ class Database:
             connection.close()
 
     def _open(self, schema: Schema) -> sqlite3.Connection:
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        _create_private(self.path)
+        try:
+            private_folder(self._home)
+        except SetupError as error:
+            raise DatabaseError(str(error)) from error
         connection = sqlite3.connect(self.path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)
         try:
             self._version(connection, schema)
@@ -157,21 +161,6 @@ def _fix(error: sqlite3.Error) -> str:
         case sqlite3.SQLITE_BUSY | sqlite3.SQLITE_LOCKED:
             return "close the program that holds its lock"
     return "check its permissions, or choose another --home"
-
-
-def _create_private(path: Path) -> None:
-    """Closing any descriptor of a file drops this process's locks on it, so never open the database itself."""
-    if os.path.exists(path):
-        return
-    import tempfile
-
-    with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".new-", delete_on_close=False) as empty:
-        empty.close()
-        try:
-            os.link(empty.name, path)
-        except OSError:
-            # Another process was first, or this file system has no links and SQLite makes the file.
-            return
 
 
 def _use_wal(connection: sqlite3.Connection) -> None:

@@ -26,3 +26,8 @@ def size(count: int) -> str:
         if count >= scale:
             return f"{count / scale:.1f}{unit}"
     return f"{count}B"
+
+
+def encodable(text: str) -> str:
+    """Header bytes that are not UTF-8 arrive as lone surrogates, which neither SQLite nor UTF-8 can hold."""
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()

@@ -1,0 +1,7 @@
+"""`unstall doctor`"""
+
+import typer
+
+
+def register(app: typer.Typer) -> None:
+    """Being written."""

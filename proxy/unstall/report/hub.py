@@ -1,0 +1,54 @@
+"""Join the readers of the record stream."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+
+from unstall.guard.records import Record
+from unstall.guard.views import Live
+from unstall.report.database import Database
+from unstall.report.history.writer import History
+from unstall.report.metrics import Metrics
+from unstall.report.narrator import Narrator
+from unstall.report.notify.notifier import Notifier
+from unstall.report.readers import Readers
+from unstall.report.status import Row
+from unstall.report.store import Store
+from unstall.settings.model import Settings
+
+
+class Reporting:
+    def __init__(self, settings: Settings, live: Live) -> None:
+        """Raise SetupError on a notification target that is set up wrongly."""
+        self._live = live
+        self.store = Store()
+        self.database = Database(settings.home)
+        self.history = History(settings, self.store, self.database)
+        self.notifier = Notifier(settings, self.store, self.database)
+        self.metrics = Metrics(live, self.notifier.counts)
+        narrator = Narrator()
+        self.store.subscribe(narrator.on_change)
+        self.store.subscribe(self.history.on_change)
+
+        self._readers = Readers[Record]()
+        # The store comes before the readers that ask it.
+        for reader in (narrator, self.store, self.metrics, self.history, self.notifier):
+            self.subscribe(reader.on_record)
+
+    def subscribe(self, reader: Callable[[Record], None]) -> None:
+        self._readers.add(reader)
+
+    def emit(self, record: Record) -> None:
+        """It never raises and never blocks."""
+        self._readers.tell(record)
+
+    def status(self) -> list[Row]:
+        return self.store.rows(self._live.flows(), self.notifier.undelivered_for)
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Write and deliver in the background. Leaving it writes what is still in memory."""
+        try:
+            async with self.history.running(), self.notifier.running():
+                yield
+        finally:
+            await self.database.close()
