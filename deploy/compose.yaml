@@ -18,7 +18,6 @@ services:
       - UNSTALL_NOTIFY_SECRET
       - UNSTALL_ADMIN_TOKEN
       - UNSTALL_GUARD_HOST
-      - UNSTALL_DRILL
     ports: ["127.0.0.1:8878:8878"]
     volumes: ["home:/var/lib/unstall"]
 

@@ -34,14 +34,14 @@ make_base() {
     prefix=$("${PYTHON:-.venv/bin/python}" -c 'import sys; print(sys.base_prefix)')
     [ "$prefix" != /usr ] || fail "set PYTHON to a self-contained interpreter, or BASE to an image"
     # The host's release, because the interpreter is linked against its libraries.
-    suite=$(. /etc/os-release && echo "$VERSION_CODENAME")
+    suite=$(sed -n "s/^VERSION_CODENAME=//p" /etc/os-release)
     debootstrap --variant=minbase --include=ca-certificates,libsqlite3-0,libffi8,libexpat1 "$suite" "$root" \
         >"$work/debootstrap.log" 2>&1 || fail "debootstrap failed: $(tail "$work/debootstrap.log")"
     rm -rf "$root"/var/cache/apt/archives/*.deb
     tar -C "$prefix" --exclude=__pycache__ --exclude='python3*/test' --exclude='site-packages/*' --exclude='*.a' \
         --exclude=EXTERNALLY-MANAGED -c bin lib | tar -C "$root/usr/local" -x
     chroot "$root" ldconfig
-    chroot "$root" /usr/local/bin/python3 -m ensurepip >/dev/null
+    chroot "$root" /usr/local/bin/python3 -m ensurepip >"$work/pip.log" 2>&1 || fail "no pip: $(cat "$work/pip.log")"
     # The build must reach the package index the way this host does.
     cp /etc/ssl/certs/ca-certificates.crt "$root/etc/ssl/certs/"
     [ ! -f /etc/pip.conf ] || cp /etc/pip.conf "$root/etc/"
@@ -77,29 +77,43 @@ mapfile -t serve < <(configured "$sidecar" Entrypoint; configured "$sidecar" Cmd
 mapfile -t healthcheck < <(configured "$sidecar" Healthcheck.Test | tail -n +2)
 mapfile -t load_rules < <(configured "$redirect" Entrypoint)
 
+mapfile -t environment < <(configured "$sidecar" Env)
+user=$("${buildah[@]}" inspect --format '{{.Docker.Config.User}}' "$sidecar")
+
 # From here on there is no network but a loopback that the containers share, as in a pod.
 touch "$work/net"
 unshare --net="$work/net" ip link set lo up
-in_pod=(nsenter --net="$work/net" "${buildah[@]}" run --network host)
+in_pod=(nsenter --net="$work/net")
+
+step "non-root"
+[ "$("${in_pod[@]}" "${buildah[@]}" run --network host "$sidecar" id -un)" = unstall ] || fail "not run as unstall"
+
+# `buildah run` has to write to the root, so the rest runs in a plain chroot, with the image's user and variables.
+step "a read-only root and one volume"
 root=$("${buildah[@]}" mount "$sidecar")
 volume=$work/volume
 cp -a "$root/var/lib/unstall" "$volume"
-run() { "${in_pod[@]}" --volume "$volume:/var/lib/unstall" "$@"; }
-
-step "non-root, on a read-only root"
-[ "$(run "$sidecar" id -u)" = 8877 ] || fail "the image does not run as user 8877"
+echo "127.0.0.1 localhost" >"$root/etc/hosts"
 mount --bind -o ro "$root" "$root"
-! run "$sidecar" touch /tmp/written 2>/dev/null || fail "the root is not read-only"
+mount --bind "$volume" "$root/var/lib/unstall"
+mount --bind /dev "$root/dev"
+mount -t proc proc "$root/proc"
+as_unstall=("${in_pod[@]}" chroot --userspec="$user" "$root" env -i "${environment[@]}")
+run() { "${as_unstall[@]}" "$@"; }
+as_agent() { chroot --userspec=1000:8877 "$root" "$@"; }
+run touch /var/lib/unstall/written
+rm "$volume/written"
+! run touch /tmp/written 2>/dev/null || fail "the root is not read-only"
 
 step "bytecode"
-run "$sidecar" python -c '
+run python -c '
 import importlib.util, os, pathlib, sys
 sources = [pathlib.Path(os.__file__).with_name("ssl.py"), *pathlib.Path(sys.prefix, "lib").rglob("*.py")]
 missing = [str(path) for path in sources if not os.path.exists(importlib.util.cache_from_source(path))]
 sys.exit(f"not compiled: {missing[:5]}" if missing else 0)'
 
 step "pinned versions"
-run "$sidecar" python -c '
+run python -c '
 import importlib.metadata, re, sys
 plain = lambda text: re.sub("[-_]", "-", text).lower()
 pins = {plain(pin) for pin in re.findall(r"^\S+==[^\s;]+", sys.argv[1], re.M)}
@@ -107,44 +121,37 @@ installed = {plain(f"{each.name}=={each.version}") for each in importlib.metadat
 sys.exit(f"not pinned: {installed - pins}" if installed - pins else 0)' "$(cat constraints.txt)"
 
 step "unstall demo"
-run "$sidecar" unstall demo
+run unstall demo
 
 step "serve, configured by UNSTALL_*, and its health check"
-! run "$sidecar" "${healthcheck[@]}" 2>/dev/null || fail "the health check passes with no proxy"
-run --env UNSTALL_LISTEN=127.0.0.1:9977 "$sidecar" "${serve[@]}" >"$work/serve.log" 2>&1 &
+! run "${healthcheck[@]}" 2>/dev/null || fail "the health check passes with no proxy"
+"${as_unstall[@]}" UNSTALL_LISTEN=127.0.0.1:9977 "${serve[@]}" >"$work/serve.log" 2>&1 &
 server=$!
-# The chroot shares our process ids, and the proxy records its own.
-stop() {
-    local file pid
-    for file in "$volume"/running/*.json; do
-        pid=$(basename "$file" .json)
-        [ ! "/proc/$pid/root/var/lib/unstall" -ef "$volume" ] || kill "$pid"
-    done
-}
-trap stop EXIT
+trap 'kill "$server"' EXIT
 for _ in $(seq 60); do
-    run "$sidecar" "${healthcheck[@]}" 2>/dev/null && break
+    run "${healthcheck[@]}" 2>/dev/null && break
     sleep 1
 done
-run "$sidecar" "${healthcheck[@]}" || fail "the proxy is not healthy: $(cat "$work/serve.log")"
-run "$sidecar" python -c 'import socket; socket.create_connection(("127.0.0.1", 9977))'
-run "$sidecar" unstall status
+run "${healthcheck[@]}" || fail "the proxy is not healthy: $(cat "$work/serve.log")"
+run python -c 'import socket; socket.create_connection(("127.0.0.1", 9977))'
+run unstall status
 
 step "the agent's user reads the certificate and the bundle, and nothing private"
-run --user 1000:8877 "$sidecar" grep -q CERTIFICATE /var/lib/unstall/trust/ca.pem
-run --user 1000:8877 "$sidecar" grep -q CERTIFICATE /var/lib/unstall/trust/bundle.pem
+as_agent grep -q CERTIFICATE /var/lib/unstall/trust/ca.pem
+as_agent grep -q CERTIFICATE /var/lib/unstall/trust/bundle.pem
 grep -q "PRIVATE KEY" "$volume/private/ca.key"
-others=$(run --user 1000:8877 "$sidecar" find /var/lib/unstall ! -readable -prune -o -type f ! -name '*.pem' -print)
+others=$(as_agent find /var/lib/unstall ! -readable -prune -o -type f ! -name '*.pem' -print)
 [ -z "$others" ] || fail "another user can read $others"
 ! grep -rq "PRIVATE KEY" "$volume/trust" "$volume"/*.pem || fail "a key is among the public files"
 
 step "SIGTERM"
-stop
+kill "$server"
 trap - EXIT
 wait "$server" || fail "the proxy exited with $?: $(cat "$work/serve.log")"
 
 step "the init container loads the redirect"
-"${in_pod[@]}" --cap-add NET_ADMIN "$redirect" "${load_rules[@]}"
-"${in_pod[@]}" --cap-add NET_ADMIN "$redirect" nft list table inet unstall | grep "redirect to :8879"
+init=("${in_pod[@]}" "${buildah[@]}" run --network host --cap-add NET_ADMIN "$redirect")
+"${init[@]}" "${load_rules[@]}"
+"${init[@]}" nft list table inet unstall | grep "redirect to :8879"
 
 echo "image-test: passed; /opt/unstall takes $(du -sm "$root/opt/unstall" | cut -f1) MiB"
