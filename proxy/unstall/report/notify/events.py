@@ -77,8 +77,8 @@ class Watcher:
                 cause = _category(self._announced.pop(key).category)
                 self._publish(_event(EventType.AGENT_RECOVERED, request, finished.at, "is working again", **cause))
             case ModelChanged(previous=previous) if EventType.MODEL_CHANGED in self._settings.notify_on:
-                news = f"changed its model from {previous}"
-                self._publish(_event(EventType.MODEL_CHANGED, request, self._clock(), news, previous_model=previous))
+                news, old = f"changed its model from {previous}", storable(previous)
+                self._publish(_event(EventType.MODEL_CHANGED, request, self._clock(), news, previous_model=old))
 
     def on_stall(self, stall: Stalled) -> None:
         if EventType.STALL in self._settings.notify_on:
@@ -110,10 +110,15 @@ class Watcher:
                 **_category(category),
                 kind=failure.kind if category is Category.STALL else None,
                 status=failure.status,
-                error_code=failure.error_code,
+                error_code=storable(failure.error_code),
                 retry_after_seconds=failure.retry_after_seconds,
             )
         )
+
+
+def storable(text: str | None) -> str | None:
+    """Bytes from the wire that are not UTF-8 arrive as lone surrogates, which neither JSON nor SQLite takes."""
+    return text and text.encode(errors="backslashreplace").decode()
 
 
 def _category(category: Category | None) -> dict[str, Any]:
@@ -128,10 +133,10 @@ def _event(type: EventType, request: Request, at: float, news: str, **fields: An
         type=type,
         time=datetime.fromtimestamp(at, UTC),
         agent=request.agent,
-        session=request.session,
-        parent=request.parent,
-        provider=request.provider,
-        model=request.model,
+        session=storable(request.session),
+        parent=storable(request.parent),
+        provider=escape(request.provider),
+        model=storable(request.model),
         text=escape(f"{who} {news} ({where})").translate(_MARKUP),
         **fields,
     )

@@ -96,6 +96,8 @@ class Tally:
     undelivered_by_agent: Counter[Key] = field(default_factory=Counter)
     own: Counter[State] = field(default_factory=Counter)
     """Those that this process raised."""
+    queued: set[str] = field(default_factory=set)
+    """The targets with a row to try, even one that shows as undelivered."""
     current_lanes: set[tuple[str, str]] = field(default_factory=set)
     """Each target and lane with a row that is not outdated."""
 
@@ -220,6 +222,8 @@ def tally(db: Connection, senders: Senders, origin: str, now: float) -> Tally:
         else:
             found.undelivered[target] += count
             found.undelivered_by_agent[agent, session] += count
+        if stored == State.PENDING:
+            found.queued.add(target)
         if own:
             found.own[state] += count
         if not outdated:

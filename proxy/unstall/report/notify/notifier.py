@@ -13,7 +13,7 @@ from sqlite3 import Connection
 from unstall.guard.records import Record, Stalled
 from unstall.report.database import Database
 from unstall.report.notify import ledger
-from unstall.report.notify.events import Event, Watcher
+from unstall.report.notify.events import Event, Watcher, storable
 from unstall.report.notify.ledger import Entry, State, Tally
 from unstall.report.notify.outbox import Outbox, Work
 from unstall.report.notify.presence import Presence
@@ -55,6 +55,10 @@ class Notifier:
         if self._targets:
             store.subscribe(self._on_change)
 
+    @property
+    def targets(self) -> list[str]:
+        return [target.name for target in self._targets]
+
     def on_record(self, record: Record) -> None:
         if self._targets and isinstance(record, Stalled):
             self._watcher.on_stall(record)
@@ -65,7 +69,7 @@ class Notifier:
         return {name: (pending[name], undelivered[name]) for name in (*self._due, *pending, *undelivered)}
 
     def undelivered_for(self, agent: str, session: str | None) -> int:
-        return self._tally.undelivered_by_agent[agent, session]
+        return self._tally.undelivered_by_agent[agent, storable(session)]
 
     async def entries(self) -> list[Entry]:
         """The newest pending and undelivered events."""
@@ -113,7 +117,7 @@ class Notifier:
         self._watcher.on_change(change)
         if isinstance(change, Began) and not change.request.parent:
             for target in self._targets:
-                lane = target.name, target.lane(change.request.session)
+                lane = target.name, target.lane(storable(change.request.session))
                 if target.newest_only and (self._backlog or lane in self._tally.current_lanes):
                     self._queue(partial(ledger.outdate, target=lane[0], lane=lane[1], now=self._store.clock()))
 
@@ -150,17 +154,17 @@ class Notifier:
             def count(db: Connection) -> Tally:
                 return ledger.tally(db, self._presence.senders(), self._presence.owner, now)
 
-            if batch:
-                pruned = await self._outbox.write(store)
-                if lost := pruned + self._dropped:
+            try:
+                if batch and (lost := await self._outbox.write(store) + self._dropped):
                     logger.error("the outbox is full: %d events are dropped", lost, extra={"event": "outbox_full"})
-                self._dropped = 0
-            self._tally = Tally() if self._outbox.empty else await self._outbox.read(count)
-            # Only now, so that `_on_change` finds each row in the backlog or in the tally.
-            for _ in batch:
-                self._backlog.popleft()
+                    self._dropped = 0
+                self._tally = Tally() if self._outbox.empty else await self._outbox.read(count)
+            finally:
+                # Only now, so that `_on_change` finds each row in the backlog or in the tally.
+                for _ in batch:
+                    self._backlog.popleft()
         for name, due in self._due.items():
-            if self._tally.pending[name] or self._tally.undelivered[name]:
+            if name in self._tally.queued:
                 due.set()
 
     async def _send(self, sender: Sender, name: str) -> None:

@@ -18,7 +18,10 @@ type Work[T] = Callable[[sqlite3.Connection], T]
 
 
 class Outbox:
-    """A full disk or a damaged file costs durability, not deliveries."""
+    """A full disk or a damaged file costs durability, not deliveries.
+
+    Work goes on if its caller is cancelled, since its thread cannot be stopped. `close` waits for it.
+    """
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -32,10 +35,10 @@ class Outbox:
         return self._memory is None and not self._database.exists()
 
     async def read[T](self, work: Work[T]) -> T:
-        return await self._run(self._database.read, work)
+        return await asyncio.shield(self._run(self._database.read, work))
 
     async def write[T](self, work: Work[T]) -> T:
-        return await self._run(self._database.write, work)
+        return await asyncio.shield(self._run(self._database.write, work))
 
     async def close(self) -> None:
         """Name each event that is lost with the memory, since the log is all that is left."""

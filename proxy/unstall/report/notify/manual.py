@@ -1,0 +1,102 @@
+"""What `unstall outbox` does to the database. None of it needs a running proxy."""
+
+import asyncio
+import time
+from collections.abc import Collection, Sequence
+from contextlib import AsyncExitStack
+from sqlite3 import Connection
+
+from msgspec.structs import replace
+
+from unstall.errors import SetupError
+from unstall.report.database import Database
+from unstall.report.notify import ledger
+from unstall.report.notify.ledger import Entry, State
+from unstall.report.notify.notifier import POLL_SECONDS, Notifier
+from unstall.report.notify.presence import Presence
+from unstall.report.store import Store
+from unstall.settings.model import Settings
+
+_UNKNOWN_TARGET = (
+    "neither a running proxy nor this command has this target; give the flag that set it, "
+    "or a new one of its kind and --redirect"
+)
+
+
+def stored(settings: Settings, *, closed: bool = False) -> list[Entry]:
+    database = Database(settings.home)
+    if not database.exists():
+        return []
+    with database.connect(ledger.SCHEMA) as db:
+        return ledger.entries(db, Presence(settings.home).senders(), time.time(), closed=closed)
+
+
+def undelivered(settings: Settings, ids: Collection[str]) -> list[Entry]:
+    """All of them, or those of these events."""
+    found = [entry for entry in stored(settings) if entry.state is State.UNDELIVERED]
+    if missing := sorted(set(ids) - {entry.id for entry in found}):
+        raise SetupError(f"no undelivered event has the id {missing[0]!r}; `unstall outbox` lists them")
+    return [entry for entry in found if not ids or entry.id in ids]
+
+
+def clear(settings: Settings, entries: Sequence[Entry]) -> None:
+    with Database(settings.home).connect(ledger.SCHEMA) as db:
+        for entry in entries:
+            ledger.dismiss(db, entry, time.time())
+
+
+async def retry(settings: Settings, entries: Sequence[Entry], *, redirect: bool) -> list[Entry]:
+    """Queue the entries again and return how each one fares. This process sends to the targets that it has."""
+    database = Database(settings.home)
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(database.close)
+        notifier = Notifier(settings, Store(), database)
+        own = notifier.targets
+        known = {*own, *Presence(settings.home).senders()}
+        routes = {entry.target: _route(entry.target, known, own if redirect else ()) for entry in entries}
+
+        def reopen(db: Connection) -> list[Entry]:
+            now, queued = time.time(), []
+            for entry in entries:
+                if target := routes[entry.target]:
+                    if not ledger.reopen(db, entry, target, now, now + settings.notify_give_up):
+                        ledger.dismiss(db, entry, now)
+                    queued.append(replace(entry, target=target))
+            return queued
+
+        queued = await database.write(ledger.SCHEMA, reopen)
+        async with notifier.running():
+            await _first_tries(settings, queued)
+    stuck = [replace(entry, reason=_UNKNOWN_TARGET) for entry in entries if not routes[entry.target]]
+    return _now(settings, queued) + stuck
+
+
+def _route(target: str, known: Collection[str], substitutes: Sequence[str]) -> str | None:
+    if target in known:
+        return target
+    kind = target.partition(":")[0]
+    # Another terminal has not failed, whatever happened in this one.
+    same_kind = [name for name in substitutes if name.partition(":")[0] == kind != "superset"]
+    if len(same_kind) > 1:
+        raise SetupError(f"--redirect cannot choose among {len(same_kind)} {kind} targets; give only one")
+    return same_kind[0] if same_kind else None
+
+
+async def _first_tries(settings: Settings, queued: Sequence[Entry]) -> None:
+    """Wait until each target has taken its events or has failed once more, or until nothing moves."""
+    attempts = {(entry.id, entry.target): entry.attempts for entry in queued}
+    patience = settings.notify_timeout + 5 * POLL_SECONDS
+    left, deadline = len(queued), time.monotonic() + patience
+    while time.monotonic() < deadline:
+        pending = [entry for entry in await asyncio.to_thread(_now, settings, queued) if entry.state is State.PENDING]
+        failing = {entry.target for entry in pending if entry.attempts > attempts[entry.id, entry.target]}
+        if all(entry.target in failing for entry in pending):
+            return
+        if len(pending) < left:
+            left, deadline = len(pending), time.monotonic() + patience
+        await asyncio.sleep(0.1)
+
+
+def _now(settings: Settings, entries: Sequence[Entry]) -> list[Entry]:
+    keys = {(entry.id, entry.target) for entry in entries}
+    return [entry for entry in stored(settings, closed=True) if (entry.id, entry.target) in keys]
