@@ -32,10 +32,12 @@ class Console:
             self.line(f"unstall: {message}")
 
     def line(self, text: str) -> None:
+        logs.flush()
         # After a hang-up there is nowhere left to say anything, and the result must still be written.
         with suppress(OSError):
             write_all(STDERR, f"{escape(text)}\n".encode())
 
     def close_log(self) -> Path | None:
         """The log file, unless it was ours and nothing was written to it."""
+        logs.flush()
         return None if self._file and self._own_file and files.drop_if_empty(self._file) else self._file

@@ -49,7 +49,7 @@ def _may_cover(entry: str, glob: str) -> bool:
     try:
         network = ipaddress.ip_network(host, strict=False)
     except ValueError:
-        return _suffix_may_cover(host.strip("*."), glob)
+        return _suffix_may_cover(host.lstrip("*.").rstrip("."), glob)
     try:
         return ipaddress.ip_address(glob) in network
     except ValueError:
