@@ -85,8 +85,10 @@ def _gemini(r: _Request) -> Call:
     return replace(call, replayable=replayable, has_tools=bool(inner.get("tools")))
 
 
-def _bedrock(r: _Request) -> Call:
+def _bedrock(r: _Request) -> Call | None:
     verb, model = r.route["verb"], unquote(r.route["model"])
+    if verb == "invoke" and "embed" not in model and {"messages", "prompt", "inputText"}.isdisjoint(r.body):
+        return None  # Any API could have a path like this one.
     if verb == "count-tokens" or (verb == "invoke" and "embed" in model):
         return r.lookup(bedrock.INVOKE_DOCUMENT)
     if verb.startswith("converse"):
@@ -107,7 +109,7 @@ def _lookup(dialect: Dialect) -> Callable[[_Request], Call | None]:
 
 
 _GEMINI = r"(?:/(?:models|tunedModels|endpoints)/(?P<model>[^/:]+)|/v1internal)(?::|%3[Aa])"
-_BEDROCK = r"/model/(?P<model>.{1,2048})/"
+_BEDROCK = r"/model/(?P<model>[^/]+(?:/[^/]+)?)/"
 _ROUTES: list[tuple[str, msgspec.json.Decoder[Any], Callable[[_Request], Call | None]]] = [
     (r"/chat/completions", request.BODY, _chat),
     (r"/responses", request.BODY, _responses),

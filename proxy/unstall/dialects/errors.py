@@ -61,7 +61,7 @@ _NO_MONEY = re.compile(
 )
 _BAD_KEY = re.compile(r"(incorrect|invalid) (x-)?api[ -]key|api key (not valid|expired)")
 _NO_MODEL = re.compile(
-    r"^model: |\b(unknown|invalid|no such) model\b|not a valid model|model identifier is invalid"
+    r"^model: \S+$|\b(unknown|invalid|no such) model\b|not a valid model|model identifier is invalid"
     r"|\bmodel(s/\S+| \S+)? (is |was )?(not found|does not exist)"
 )
 

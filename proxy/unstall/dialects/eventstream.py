@@ -20,9 +20,14 @@ def encode(headers: dict[str, str], payload: bytes) -> bytes:
         struct.pack(f">B{len(name)}sBH", len(name), name.encode(), _STRING, len(value)) + value.encode()
         for name, value in headers.items()
     )
+    return frame(block, payload)
+
+
+def frame(block: bytes, payload: bytes) -> bytes:
+    """A frame around a block of encoded headers and a payload."""
     lengths = struct.pack(">II", _PRELUDE.size + len(block) + len(payload) + _CHECKSUM_BYTES, len(block))
-    frame = lengths + crc32(lengths).to_bytes(4) + block + payload
-    return frame + crc32(frame).to_bytes(4)
+    checked = lengths + crc32(lengths).to_bytes(4) + block + payload
+    return checked + crc32(checked).to_bytes(4)
 
 
 class EventStreamReader(Framer):

@@ -10,6 +10,8 @@ type Json = dict[str, Any]
 
 BOM = b"\xef\xbb\xbf"
 MAX_DEPTH = 1000
+MAX_CONTAINERS = 1_000_000
+"""Three bytes of JSON can become seventy of Python, so the size of an event is not cap enough."""
 MAX_TOKENS = 10**12
 """A larger count is nonsense, and would spoil every sum that it enters."""
 
@@ -28,6 +30,8 @@ class Unreadable(Exception):
 
 def load(data: bytes | bytearray, decoder: msgspec.json.Decoder[Any] = _ANY) -> Any:
     """Parse `data`, or return None. A decoder for a TypedDict only saves time: its types are not enforced."""
+    if decoder is _ANY and len(data) > MAX_CONTAINERS and _is_crowded(data):
+        return None
     try:
         return decoder.decode(data)
     except RecursionError:
@@ -35,9 +39,13 @@ def load(data: bytes | bytearray, decoder: msgspec.json.Decoder[Any] = _ANY) -> 
     except ValueError:
         # Clients accept what msgspec refuses: NaN, half a surrogate pair, broken UTF-8, a field of another type.
         try:
-            return json.loads(data.decode("utf-8-sig", "replace"), strict=False)
+            return None if _is_crowded(data) else json.loads(data.decode("utf-8-sig", "replace"), strict=False)
         except (ValueError, RecursionError):
             return None
+
+
+def _is_crowded(data: bytes | bytearray) -> bool:
+    return data.count(b"{") + data.count(b"[") > MAX_CONTAINERS
 
 
 def dump(value: object) -> bytes:

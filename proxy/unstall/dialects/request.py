@@ -50,6 +50,7 @@ class _Body(_Common, total=False):
     background: Any
     conversation: Any
     prompt: Any
+    inputText: msgspec.Raw
     mcp_servers: Any
     container: Any
     thread: Any

@@ -6,7 +6,6 @@ so it waits for the next byte, unless it is a blank line in a stream whose last 
 
 import re
 
-from unstall.dialects.answer import MAX_EVENT_BYTES
 from unstall.dialects.base import Event, Role
 from unstall.dialects.framer import Framer
 from unstall.dialects.payload import BOM, Scanner, Unreadable, dump, load, mapping, require_json_start, skip
@@ -18,8 +17,10 @@ MAX_EVENT_LINES = 100_000
 
 _DONE = b"[DONE]"
 _PINGS = (b"ping", b"keepalive", b"keep-alive", b"heartbeat")
+_SPECIAL_NAMES = (b"error", *_PINGS)
 _FIELDS = (b"data:", b"event:", b":", b"id:", b"retry:", b"error:")
 _SPACES = re.compile(rb"[ \t]*")
+_SHORT_WAY_BYTES = 16384
 _MCP_PEEK_BYTES = 4096
 
 
@@ -54,20 +55,30 @@ class SseReader(Framer):
         return PING if as_event else COMMENT
 
     def feed(self, data: bytes) -> list[Event]:
-        # Nearly every piece of a live stream is exactly one event, and needs no buffer.
-        if self._between_events and 13 not in data:
-            line, _, rest = data.partition(b"\n")
-            name = b""
-            if rest != b"\n" and line[:7] == b"event: ":
-                name = line[7:].strip()
-                line, _, rest = rest.partition(b"\n")
-            if rest == b"\n" and line[:7] == b"data: {" and name not in _PINGS and len(data) <= MAX_EVENT_BYTES:
+        events: list[Event] = []
+        # Nearly every piece of a live stream is a few whole events in the plainest form, which need no buffer.
+        if self._between_events and 13 not in data and len(data) <= _SHORT_WAY_BYTES:
+            while True:
+                line, _, rest = data.partition(b"\n")
+                name = b""
+                if line[:7] != b"data: {":
+                    if line[:7] != b"event: ":
+                        break
+                    name = line[7:].strip()
+                    line, _, rest = rest.partition(b"\n")
+                    if line[:7] != b"data: {" or name in _SPECIAL_NAMES:
+                        break
                 try:
-                    return [self.read(data, line[6:], name)]
-                except Unreadable as problem:
-                    self._between_events = False
-                    return [self.give_up(data, str(problem))]
-        events = super().feed(data)
+                    if rest == b"\n":
+                        events.append(self.read(data, line[6:], name))
+                        return events
+                    if rest[:1] != b"\n":
+                        break
+                    events.append(self.read(data[: 1 - len(rest)], line[6:], name))
+                except Unreadable:
+                    break
+                data = rest[1:]
+        events += super().feed(data)
         self._between_events = self._seen_data and not (self._buffer or self._bare_cr or self.problem)
         return events
 
