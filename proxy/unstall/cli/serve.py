@@ -14,9 +14,12 @@ def register(app: typer.Typer) -> None:
 def serve(settings: Settings) -> None:
     """Run the proxy until SIGTERM or Ctrl-C."""
     import asyncio
+    import os
 
     from unstall import app
     from unstall.report import log
+    from unstall.runner import inherited
 
+    inherited.undo(os.environ)
     log.configure(settings.log_format, settings.log_file)
     asyncio.run(app.serve(settings))

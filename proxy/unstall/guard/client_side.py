@@ -14,11 +14,10 @@ _JSON_ENDING_GAP_SECONDS = 0.25
 
 
 class ClientSide:
-    def __init__(self, plan: Plan, now: float, *, websocket: bool) -> None:
+    def __init__(self, plan: Plan, now: float) -> None:
         self._plan = plan
-        self._websocket = websocket
         self._head_due = now + plan.head_wait
-        self.head_sent = websocket
+        self.head_sent = plan.websocket
         self.committed = False
         """The client has part of an attempt, so no other attempt can take its place."""
         self.last_sent = now
@@ -73,7 +72,7 @@ class ClientSide:
         """End the request in the way that this client retries. `attempt` is the one whose head it has."""
         message, dialect = f"unstall: the provider's stream stalled ({kind}): {detail}", self._plan.call.dialect
         abort = Abort(f"unstall: {kind}")
-        if self._websocket:
+        if self._plan.websocket:
             return Remedy.CLOSE, [abort]
         if not self.head_sent:
             return Remedy.STATUS, [self.error_response(504, message, {"x-unstall-kind": kind})]

@@ -1,49 +1,48 @@
 """The guard of `--drill`: it fakes one fault in its first attempt, and is otherwise the usual guard."""
 
+from dataclasses import replace
+
+from msgspec import structs
+
+from unstall.dialects.base import Event, Role
 from unstall.guard.actions import Action
-from unstall.guard.body import Head
+from unstall.guard.body import Answer, Head
 from unstall.guard.drill import Fault
 from unstall.guard.policy import Plan, Policy
 from unstall.guard.stream import Guard
-from unstall.guard.vocabulary import Kind, Outcome
+from unstall.guard.vocabulary import Kind, Outcome, Phase
 
-MAX_SPARED = 1024
+# Nobody wants to watch a fake silence for five minutes.
+DRILL_SECONDS = 5.0
 _STATUSES = {Fault.RATE_LIMIT: 429, Fault.OVERLOADED: 503}
-_DETAIL = "a drill"
+_BEFORE_THE_BODY = (Fault.CONNECT, Fault.HEADERS, *_STATUSES)
+_AGENTS = ("opencode", "claude-code", "codex", "gemini-cli")
+_DETAIL = "faked by --drill"
 
 
-class Drill:
-    """Picks the requests to drill. The client's retry of a failed one is spared, or no agent could recover."""
-
-    def __init__(self, fault: Fault) -> None:
-        self.fault = fault
-        self._spared: dict[int, None] = {}
-
-    def applies_to(self, plan: Plan) -> bool:
-        if not (plan.call.generates and plan.call.streaming and plan.call.dialect.reader):
-            return False
-        return self._spared.pop(plan.fingerprint(), True) is True
-
-    def spare(self, plan: Plan) -> None:
-        self._spared[plan.fingerprint()] = None
-        if len(self._spared) > MAX_SPARED:
-            del self._spared[next(iter(self._spared))]
+def suits(fault: Fault, plan: Plan) -> bool:
+    """Whether this is a real stream: an agent's request without tools only makes a title."""
+    call = plan.call
+    if not (call.generates and call.streaming and call.dialect.reader) or plan.exempt:
+        return False
+    return (call.has_tools or plan.profile.name not in _AGENTS) and not (plan.websocket and fault in _BEFORE_THE_BODY)
 
 
 class DrilledGuard(Guard):
-    def __init__(self, policy: Policy, plan: Plan, now: float, drill: Drill) -> None:
-        super().__init__(policy, plan, now)
-        self._drill = drill
+    """Faults in the body strike after the first content, so that it is the agent that has to recover."""
+
+    def __init__(self, policy: Policy, plan: Plan, now: float, fault: Fault) -> None:
+        super().__init__(policy, replace(plan, request=structs.replace(plan.request, drill=True)), now)
+        self._fault = fault
+        self._struck = False
 
     @property
-    def _fault(self) -> Fault | None:
-        """A provider's real error is not hidden behind a fake fault."""
-        real_error = self.attempt.head is not None and not self.attempt.head.ok
-        return self._drill.fault if self.attempt.number == 1 and not real_error else None
+    def _deaf(self) -> bool:
+        return self._struck and self.attempt.number == 1
 
     def start(self, now: float) -> list[Action]:
         if self._fault is Fault.CONNECT:
-            return self.broke(now, Kind.CONNECT, _DETAIL)
+            return self._strike(now)
         if self._fault not in _STATUSES:
             return super().start(now)
         response = self._client.error_response(_STATUSES[self._fault], f"unstall: {_DETAIL}", {})
@@ -52,27 +51,37 @@ class DrilledGuard(Guard):
         return [response]
 
     def head(self, now: float, head: Head) -> list[Action]:
-        if self._fault is Fault.HEADERS and head.ok:
-            return []
-        actions = super().head(now, head)
-        if self._fault in (Fault.CUT, Fault.DEAD_PATH):
-            actions += self.broke(now, Kind(self._fault), _DETAIL)
-        elif self._fault is Fault.TRUNCATED:
-            actions += super().end(now)
-        return actions
+        if self._fault is Fault.HEADERS and head.ok and not self._struck:
+            return self._strike(now)
+        return super().head(now, head)
 
     def data(self, now: float, data: bytes) -> list[Action]:
-        return [] if self._fault else super().data(now, data)
+        return [] if self._deaf else super().data(now, data)
 
     def end(self, now: float) -> list[Action]:
-        return [] if self._fault else super().end(now)
+        return [] if self._deaf else super().end(now)
 
     def tick(self, now: float) -> list[Action]:
-        if self._fault is Fault.NO_PROGRESS and self.attempt.head:
+        if self._deaf and self._fault is Fault.NO_PROGRESS:
             self.attempt.heard(now)
         return super().tick(now)
 
-    def _close(self, now: float, outcome: Outcome) -> None:
-        if outcome is not Outcome.RESCUED:
-            self._drill.spare(self.plan)
-        super()._close(now, outcome)
+    def _events(self, now: float, answer: Answer, events: list[Event]) -> list[Action]:
+        at = next((i for i, event in enumerate(events) if event.role not in (Role.HEARTBEAT, Role.PREAMBLE)), None)
+        # A provider's real error is not hidden behind a fake fault.
+        if self._struck or at is None or events[at].role in (Role.ERROR, Role.UNREADABLE):
+            return super()._events(now, answer, events)
+        keep = at + 1 if events[at].role is Role.CONTENT else at
+        return super()._events(now, answer, events[:keep]) + self._strike(now)
+
+    def _strike(self, now: float) -> list[Action]:
+        self._struck = True
+        if self.attempt.phase is Phase.FINISHED:
+            return []
+        if self._fault not in (Fault.HEADERS, Fault.IDLE, Fault.NO_PROGRESS):
+            return self.broke(now, Kind(self._fault), _DETAIL)
+        limits = self.attempt.limits
+        wait = min(DRILL_SECONDS, limits.idle, limits.headers)
+        self.attempt.limits = replace(limits, headers=wait, idle=wait, progress=wait)
+        self.attempt.restart_timers(now)
+        return []

@@ -15,6 +15,7 @@ class Ledger:
     def __init__(self, policy: Policy, plan: Plan, now: float) -> None:
         self._policy = policy
         self._request = plan.request
+        self._streaming = plan.call.streaming
         self.began = now
         self.last_kind: Kind | None = None
         self.tool_call_seen = False
@@ -92,7 +93,7 @@ class Ledger:
                 bytes=attempt.bytes,
                 duration_seconds=now - self.began,
                 first_content_seconds=self._first_content,
-                max_gap_seconds=attempt.max_gap if head else None,
+                max_gap_seconds=attempt.max_gap if head and self._streaming else None,
                 timeline=tuple(self._steps),
             )
         )

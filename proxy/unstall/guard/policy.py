@@ -40,6 +40,7 @@ class Plan:
     profile: Profile
     limits: Limits
     hold: Hold
+    websocket: bool
     exempt: bool
     """Silence is normal here, so no timer runs once the connection is made."""
     fingerprint: Fingerprint
@@ -71,7 +72,7 @@ class Policy:
     pause: ReplayPause = field(default_factory=ReplayPause)
     providers: ProviderNames = field(default_factory=ProviderNames)
 
-    def plan(self, request_id: str, incoming: Incoming, call: Call) -> Plan:
+    def plan(self, request_id: str, incoming: Incoming, call: Call, *, websocket: bool = False) -> Plan:
         headers, host = incoming.headers, identity.clip(incoming.host) or "unknown"
         profile = profile_for(headers.get("user-agent", ""), self.clients)
         session, parent = identity.conversation(headers)
@@ -89,12 +90,15 @@ class Policy:
             has_tools=call.has_tools,
         )
         path = incoming.path.partition("?")[0]
+        # A turn on a socket has no head and is never replayed, so holding its start would gain nothing.
+        pointless = self.watch_only or call.background or (websocket and self.hold is Hold.START)
         return Plan(
             request=request,
             call=call,
             profile=profile,
             limits=self._limits(request, call),
-            hold=Hold.NONE if self.watch_only or call.background else self.hold,
+            hold=Hold.NONE if pointless else self.hold,
+            websocket=websocket,
             exempt=call.mcp or any(fnmatchcase(path, glob) for glob in self.exempt_paths),
             fingerprint=lambda: hash((host, incoming.port, incoming.path, incoming.body)),
             advertised_timeout=_advertised_timeout(headers),

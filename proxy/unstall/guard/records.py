@@ -31,6 +31,8 @@ class Request(Struct, frozen=True, kw_only=True):
     generates: bool = True
     """False for a token count, a login, telemetry and the like."""
     has_tools: bool = False
+    drill: bool = False
+    """`--drill` faked a fault in this request."""
 
 
 class Started(Struct, frozen=True, kw_only=True, tag="started"):
@@ -89,7 +91,7 @@ class Finished(Struct, frozen=True, kw_only=True, tag="finished"):
     duration_seconds: float = 0.0
     first_content_seconds: float | None = None
     max_gap_seconds: float | None = None
-    """The last attempt's longest silence that bytes ended, the wait for the head included."""
+    """The last attempt's longest silence that bytes ended, the wait for the head included. Streams only."""
     timeline: tuple[Step, ...] = ()
 
 

@@ -28,11 +28,11 @@ MAX_SIGNATURE_AGE_SECONDS = 240.0
 
 
 class Guard:
-    def __init__(self, policy: Policy, plan: Plan, now: float, *, websocket: bool = False) -> None:
+    def __init__(self, policy: Policy, plan: Plan, now: float) -> None:
         self.plan = plan
         self._policy = policy
         self.ledger = Ledger(policy, plan, now)
-        self._client = ClientSide(plan, now, websocket=websocket)
+        self._client = ClientSide(plan, now)
         self.attempt = self._new_attempt(1, now)
         self._shown = self.attempt
         """The latest attempt whose body the client could be given; its dialect shapes fillers and the ending."""
@@ -40,6 +40,11 @@ class Guard:
     @property
     def closed(self) -> bool:
         return self.attempt.phase is Phase.CLOSED
+
+    @property
+    def busy_since(self) -> float:
+        """The last time at which content both came in and went out."""
+        return min(self.attempt.last_progress, self._client.last_sent)
 
     def start(self, now: float) -> list[Action]:
         return [Connect(fresh=False)]

@@ -81,7 +81,7 @@ class Settings:
     )
     watch_only: bool = _set(False, Group.RESCUE, values.switch, "", "Report verdicts and change nothing.")
     drill: Fault | None = _set(
-        None, Group.RESCUE, values.member(Fault), "FAULT", f"Fake a fault in each first attempt: {', '.join(Fault)}."
+        None, Group.RESCUE, values.member(Fault), "FAULT", f"Fake one fault in the next stream: {', '.join(Fault)}."
     )
 
     guard_host: tuple[str, ...] = _set((), Group.ROUTING, values.host_glob, "GLOB", "Also decrypt these hosts.")

@@ -1,0 +1,43 @@
+BIN := .venv/bin
+PINS := pyproject.toml constraints.txt
+
+.PHONY: demo test lint agents bench soak fuzz image-test
+
+demo: .venv/runtime.stamp
+	@$(BIN)/unstall demo
+
+# Most tests wait on timers and other processes, so more workers than cores pay off.
+test: .venv/test.stamp
+	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
+
+lint: .venv/lint.stamp .venv/test.stamp
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# The real agents and JavaScript SDKs. Without them, their tests skip.
+agents:
+	npm install --prefix tests/npm --ignore-scripts --no-package-lock --no-audit --no-fund
+
+bench: .venv/test.stamp
+	$(BIN)/python -m bench.compare $(ARGS)
+
+soak: .venv/test.stamp
+	$(BIN)/python -m bench.soak $(ARGS)
+
+fuzz: .venv/fuzz.stamp
+	$(BIN)/python -m bench.fuzz $(ARGS)
+
+image-test:
+	deploy/image-test.sh
+
+.venv/runtime.stamp: $(PINS)
+	@echo "Installing into .venv ..."
+	@scripts/install.sh
+	@touch $@
+
+.venv/%.stamp: $(PINS)
+	@echo "Installing the $* tools into .venv ..."
+	@scripts/install.sh $*
+	@touch $@

@@ -1,0 +1,139 @@
+"""Wire the parts together, for the commands and the addon scripts alike."""
+
+import asyncio
+import gc
+import logging
+import os
+import signal
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from unstall.admin.server import serving
+from unstall.ca import authority
+from unstall.engine import internals
+from unstall.guard.records import Record
+from unstall.guard.views import Live
+from unstall.report.hub import Reporting
+from unstall.report.log import configure as configure_log
+from unstall.settings.gateways import gateway_hosts
+from unstall.settings.model import Settings
+from unstall.settings.values import Address
+
+if TYPE_CHECKING:
+    from unstall.engine.core import Engine
+    from unstall.engine.host import Host
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Running:
+    proxy: Address
+    admin: Address
+    reverse: dict[str, Address]
+    """The bound address of each reverse listener, by its URL."""
+    authority: authority.Authority
+    reporting: Reporting
+    live: Live
+    host: "Host"
+
+
+@asynccontextmanager
+async def running(settings: Settings, *readers: Callable[[Record], None]) -> AsyncIterator[Running]:
+    """Run the whole proxy. mitmproxy keeps global state, so a process can run only one at a time."""
+    internals.check()
+    # After the check, since importing these would fail less clearly on a mitmproxy that does not fit.
+    from unstall.engine.chain import Chain
+    from unstall.engine.core import Engine
+    from unstall.engine.host import hosting
+
+    chain = Chain(settings.upstream_proxy, os.environ)
+    engine = Engine(settings, chain=chain, hosts=gateway_hosts(os.environ), standalone=True)
+    ca = authority.ensure(settings)
+    reporting = _reporting(engine)
+    for reader in readers:
+        reporting.subscribe(reader)
+    async with (
+        reporting.running(),
+        hosting(engine, ca) as host,
+        _operating(engine, reporting, ca.cert, host.proxy) as admin,
+    ):
+        # What is loaded by now lives for good, and need not be visited by every collection.
+        gc.freeze()
+        try:
+            yield Running(host.proxy, admin, host.reverse, ca, reporting, engine, host)
+        finally:
+            engine.end_all()
+
+
+async def serve(settings: Settings) -> None:
+    """Run until a signal, then drain. A second signal ends the open streams at once."""
+    stop, hurry = asyncio.Event(), asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, lambda: (hurry if stop.is_set() else stop).set())
+    async with running(settings) as proxy:
+        _announce(proxy)
+        await stop.wait()
+        log.info("shutting down; open streams have %g s to finish", settings.drain_timeout, extra={"event": "stopping"})
+        await proxy.host.drain(settings.drain_timeout, hurry)
+
+
+def addons(drill: str | None = None) -> list[object]:
+    """The addons of a script for a stock mitmdump or mitmweb. Two scripts share one guard."""
+    internals.check()
+    from unstall.engine import script
+
+    @asynccontextmanager
+    async def services(engine: "Engine", ca_cert: Path, proxy: Address | None) -> AsyncIterator[None]:
+        configure_log(engine.settings.log_format, engine.settings.log_file)
+        reporting = _reporting(engine)
+        async with reporting.running(), _operating(engine, reporting, ca_cert, proxy) as admin:
+            listening = {"event": "listening", "fields": {"proxy": proxy and str(proxy), "admin": str(admin)}}
+            log.info("unstall is guarding streams; its metrics and page are at http://%s/", admin, extra=listening)
+            yield
+
+    guard: list[object] = [] if script.is_loaded() else [script.Script(services)]
+    return [*guard, script.Drill(drill)] if drill else guard
+
+
+def _reporting(engine: "Engine") -> Reporting:
+    reporting = Reporting(engine.settings, engine)
+    engine.subscriber = reporting.emit
+    return reporting
+
+
+@asynccontextmanager
+async def _operating(
+    engine: "Engine", reporting: Reporting, ca_cert: Path, proxy: Address | None
+) -> AsyncIterator[Address]:
+    """Keep time and serve the admin API."""
+    engine.check_fast_lane()
+    ticker = asyncio.create_task(engine.keep_time())
+    try:
+        engine.healthy = True
+        async with serving(engine.settings, reporting, engine, ca_cert, proxy) as admin:
+            engine.access.own.append(admin)
+            yield admin
+    finally:
+        ticker.cancel()
+        with suppress(asyncio.CancelledError):
+            await ticker
+
+
+def _announce(proxy: Running) -> None:
+    fields = {
+        "proxy": str(proxy.proxy),
+        "admin": str(proxy.admin),
+        "reverse": {url: str(address) for url, address in proxy.reverse.items()},
+        "transparent": proxy.host.transparent and str(proxy.host.transparent),
+    }
+    others = "".join(f", {address} for {url}" for url, address in proxy.reverse.items())
+    others += f", {proxy.host.transparent} (transparent)" if proxy.host.transparent else ""
+    log.info(
+        'listening on %s%s; the page is at http://%s/; to use it in a shell: eval "$(unstall env)"',
+        *(proxy.proxy, others, proxy.admin.reachable),
+        extra={"event": "listening", "fields": fields},
+    )

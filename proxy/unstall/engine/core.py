@@ -1,0 +1,203 @@
+"""What is open across all connections, and the ticker that times it."""
+
+import asyncio
+import logging
+import re
+import secrets
+import time
+import traceback
+from collections.abc import Callable, Iterable
+from dataclasses import fields
+from fnmatch import translate
+from typing import TYPE_CHECKING
+
+from mitmproxy import ctx, hooks, http
+
+from unstall.dialects.base import Call
+from unstall.engine import access, fast_lane
+from unstall.engine.access import Access, Refusal
+from unstall.engine.chain import Chain
+from unstall.engine.clock import AwakeClock
+from unstall.engine.open_request import OpenRequest
+from unstall.engine.tunnel import OpenTunnel
+from unstall.engine.wire import Wire
+from unstall.guard import drilled
+from unstall.guard.limits import DEFAULT_CONNECT_SECONDS, Timeouts
+from unstall.guard.memory import Budget
+from unstall.guard.policy import Incoming, Policy
+from unstall.guard.providers import known_provider
+from unstall.guard.records import Finished, Record, Stalled
+from unstall.guard.stream import Guard
+from unstall.guard.views import Flow
+from unstall.guard.watcher import Watcher
+from unstall.settings.model import Settings
+
+if TYPE_CHECKING:
+    from unstall.engine.relay import Relay
+
+log = logging.getLogger(__name__)
+
+TICK_SECONDS = 0.1
+_IDLE_TICK_SECONDS = 0.5
+_MAX_NOTES = 1000
+_TRY_AGAIN = {"retry-after": "1", "x-should-retry": "true"}
+_BUSY = Refusal(503, "too many connections are open; try again, or raise --max-connections", _TRY_AGAIN)
+_STOPPING = Refusal(503, "the proxy is shutting down; try again", _TRY_AGAIN)
+
+
+class Engine:
+    def __init__(self, settings: Settings, *, chain: Chain, hosts: Iterable[str] = (), standalone: bool) -> None:
+        """`standalone` is false inside a stock mitmdump or mitmweb, whose own options say what is decrypted."""
+        self.settings, self.chain, self.standalone = settings, chain, standalone
+        self.clock = AwakeClock()
+        self.access = Access(settings)
+        self.wires: dict[str, Wire] = {}
+        self.healthy = False
+        self.stopping = False
+        self.fast_lane = settings.fast_lane
+        self.drill = settings.drill
+        self.subscriber: Callable[[Record], None] | None = None
+        self.policy = Policy(
+            emit=self._emit,
+            wall_clock=time.time,
+            timeouts=Timeouts(**{limit.name: getattr(settings, limit.name) for limit in fields(Timeouts)}),
+            overrides=settings.overrides,
+            clients=settings.clients,
+            exempt_paths=settings.exempt_path,
+            hold=settings.hold,
+            replays=settings.replays,
+            filler_interval=settings.filler_interval,
+            watch_only=settings.watch_only,
+            budget=Budget(settings.max_held_size),
+        )
+        self._hosts = re.compile("|".join(map(translate, (*settings.guard_host, *hosts))) or "(?!)")
+        self._open: dict[str, OpenRequest | OpenTunnel] = {}
+        self._noted: set[str] = set()
+
+    def check_fast_lane(self) -> None:
+        if self.fast_lane and (missing := fast_lane.missing_names()):
+            self.fast_lane = False
+            self.note(f"the fast lane is off, as this installation lacks {', '.join(missing)}")
+
+    def decrypts(self, host: str) -> bool:
+        host = host.rstrip(".")
+        return not self.standalone or known_provider(host) is not None or self._hosts.match(host) is not None
+
+    def connect_limit(self, host: str) -> float:
+        return self.policy.timeouts_for(host, None).connect_timeout or DEFAULT_CONNECT_SECONDS
+
+    def admit(self, wire: Wire, request: http.Request, *, is_proxy: bool) -> Refusal | None:
+        if is_proxy and self.standalone:
+            if not self.access.authorized(request.headers.pop("proxy-authorization", "")):
+                return access.NEEDS_TOKEN
+            request.headers.pop("proxy-connection", None)
+        if self.stopping:
+            return _STOPPING
+        return _BUSY if wire.over_limit else None
+
+    def refused(self, refusal: Refusal) -> None:
+        fields = {"status": refusal.status, "detail": refusal.message}
+        log.warning("answered %d: %s", refusal.status, refusal.message, extra={"event": "refused", "fields": fields})
+
+    def note(self, text: str, error: BaseException | None = None) -> None:
+        """Log a cause once. An exception's own message is left out, as it can quote the wire."""
+        if text in self._noted or len(self._noted) >= _MAX_NOTES:
+            return
+        self._noted.add(text)
+        if error:
+            frames = traceback.extract_tb(error.__traceback__)[-3:]
+            places = ", ".join(f"{frame.filename.rpartition('/')[2]}:{frame.lineno}" for frame in frames)
+            text = f"{text} ({type(error).__name__} at {places})"
+        log.warning("%s", text, extra={"event": "note"})
+
+    def open(self, relay: "Relay", incoming: Incoming, call: Call, *, websocket: bool = False) -> Guard:
+        plan, now = self.policy.plan(self._new_id(), incoming, call, websocket=websocket), self.clock.now()
+        guard: Guard
+        if self.settings.watch_only:
+            guard = Watcher(self.policy, plan, now)
+        elif self.drill and drilled.suits(self.drill, plan):
+            guard, self.drill = drilled.DrilledGuard(self.policy, plan, now, self.drill), None
+        else:
+            guard = Guard(self.policy, plan, now)
+        self._open[plan.request.id] = OpenRequest(guard, relay.stream.flow, relay.layer.wire, relay.upstream, relay.act)
+        return guard
+
+    def track(self, tunnel: OpenTunnel) -> str:
+        self._open[flow_id := self._new_id()] = tunnel
+        return flow_id
+
+    def untrack(self, flow_id: str) -> bool:
+        return self._open.pop(flow_id, None) is not None
+
+    def flows(self) -> list[Flow]:
+        now = self.clock.now()
+        return [entry.view(now) for entry in self._open.values()]
+
+    def kill(self, flow_id: str) -> bool:
+        if entry := self._open.get(flow_id):
+            entry.stop(self.clock.now(), "stopped with `unstall kill`", replay=True)
+        return entry is not None
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._open)
+
+    def end_all(self) -> None:
+        for entry in list(self._open.values()):
+            entry.stop(self.clock.now(), "the proxy is shutting down", replay=False)
+
+    async def keep_time(self) -> None:
+        before = swept = self.clock.now()
+        while True:
+            await asyncio.sleep(TICK_SECONDS if self.wires else _IDLE_TICK_SECONDS)
+            if self.clock.beat():
+                self._woke()
+            now = self.clock.now()
+            for flow_id, entry in list(self._open.items()):
+                try:
+                    entry.tick(now, now - before)
+                except Exception as error:
+                    self.note("a bug in unstall ended a request", error)
+                    self.untrack(flow_id)
+                    entry.wire.abort(entry.wire.client)
+            if now - swept >= _IDLE_TICK_SECONDS:
+                swept = now
+                self._drop_slow_clients(now)
+            before = now
+
+    def _woke(self) -> None:
+        log.info("woke from sleep; dropping idle upstream connections", extra={"event": "woke"})
+        for wire in list(self.wires.values()):
+            for drop_pooled in wire.on_wake:
+                drop_pooled()
+
+    def _drop_slow_clients(self, now: float) -> None:
+        for wire in list(self.wires.values()):
+            if wire.deadline is not None and now > wire.deadline:
+                wire.deadline = None
+                self.note("dropped a client that did not finish a request in time")
+            elif wire.client_stuck_for(now) > self.settings.slow_client_timeout:
+                log.warning("dropped a client that stopped reading", extra={"event": "slow_client"})
+            else:
+                continue
+            wire.abort(wire.client)
+
+    def _new_id(self) -> str:
+        while (flow_id := secrets.token_hex(4)) in self._open:
+            pass
+        return flow_id
+
+    def _emit(self, record: Record) -> None:
+        if isinstance(record, Finished):
+            self.untrack(record.request.id)
+        elif isinstance(record, Stalled) and not self.standalone:
+            self._mark(record)
+        if self.subscriber:
+            self.subscriber(record)
+
+    def _mark(self, record: Stalled) -> None:
+        """Make the flow stand out in mitmweb."""
+        if isinstance(entry := self._open.get(record.request.id), OpenRequest):
+            entry.flow.marked = ":warning:"
+            entry.flow.comment = f"unstall: {record.kind}: {record.detail}; remedy: {record.remedy}"
+            ctx.master.addons.trigger(hooks.UpdateHook([entry.flow]))

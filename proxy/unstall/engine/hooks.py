@@ -1,0 +1,121 @@
+"""The engine's hooks into mitmproxy."""
+
+import asyncio
+import logging
+from collections.abc import Mapping
+
+from mitmproxy import connection, ctx, http, tls
+from mitmproxy.proxy import layer, server_hooks
+from mitmproxy.proxy.mode_specs import RegularMode, ReverseMode
+
+from unstall.engine import routing, tcp
+from unstall.engine.core import Engine
+from unstall.engine.http1 import refusal_response
+from unstall.engine.wire import Wire
+from unstall.guard.identity import clip
+from unstall.guard.records import CaRejected
+from unstall.settings.values import Keepalive
+
+log = logging.getLogger(__name__)
+
+OPTIONS: Mapping[str, object] = {
+    # An eager connect would hang inside CONNECT, out of the guard's reach.
+    "connection_strategy": "lazy",
+    # Node takes the reset of an h2 stream for success.
+    "http2": False,
+    "http3": False,
+    # mitmproxy's own watchdog would cut MCP channels and slow calls after ten minutes.
+    "tcp_timeout": 10 * 365 * 86400,
+}
+# Finds a remote client that has vanished. It has no limit on unacknowledged data, as a client may be slow.
+_CLIENT_KEEPALIVE = tcp.keepalive_options(Keepalive(60, 10, 6))[:4]
+# A client over the connection limit only has to stay long enough to be told so.
+_OVER_LIMIT_SECONDS = 2.0
+
+
+class Hooks:
+    name = "unstall_engine"
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._keepalive = tcp.keepalive_options(engine.settings.keepalive)
+        self.path_prefixes: dict[int, str] = {}
+        """By the port of each reverse listener whose URL has a path."""
+
+    def client_connected(self, client: connection.Client) -> None:
+        engine, settings = self._engine, self._engine.settings
+        if client.transport_protocol != "tcp":
+            return
+        over_limit = len(engine.wires) >= settings.max_connections
+        deadline = engine.clock.now() + (_OVER_LIMIT_SECONDS if over_limit else settings.slow_client_timeout)
+        wire = Wire(ctx.master.addons.get("proxyserver").connections[client.id], deadline)
+        wire.over_limit = over_limit
+        if wire.remote:
+            sends_no_token = engine.standalone and not isinstance(client.proxy_mode, RegularMode)
+            if sends_no_token and not engine.access.may_connect(client.peername[0]):
+                client.error = "not allowed"
+                engine.note(f"refused a connection from {client.peername[0]}; add it to --allow-from if it is yours")
+                return
+            self._set_options(wire, client, _CLIENT_KEEPALIVE)
+        engine.wires[client.id] = wire
+
+    def client_disconnected(self, client: connection.Client) -> None:
+        if (wire := self._engine.wires.pop(client.id, None)) is None:
+            return
+        for callback in wire.on_close:
+            callback()
+        if (transport := wire.client_transport) and transport.get_write_buffer_size():
+            # The transport stays open until the client has taken the rest, which it may never do.
+            asyncio.get_running_loop().call_later(self._engine.settings.slow_client_timeout, transport.abort)
+
+    def next_layer(self, choice: layer.NextLayer) -> None:
+        if choice.layer is None and (wire := self._engine.wires.get(choice.context.client.id)):
+            routing.choose(self._engine, wire, choice)
+
+    async def http_connect(self, flow: http.HTTPFlow) -> None:
+        await self._check_destination(flow)
+
+    async def requestheaders(self, flow: http.HTTPFlow) -> None:
+        client = flow.client_conn
+        if isinstance(client.proxy_mode, ReverseMode):
+            flow.request.path = self.path_prefixes.get(client.sockname[1], "") + flow.request.path
+        elif flow.request.scheme == "http":
+            await self._check_destination(flow)
+
+    async def _check_destination(self, flow: http.HTTPFlow) -> None:
+        wire = self._engine.wires.get(flow.client_conn.id)
+        remote = self._engine.standalone and (wire is None or wire.remote)
+        if refusal := await self._engine.access.check_name(flow.request.host, flow.request.port, remote=remote):
+            self._engine.refused(refusal)
+            flow.response = refusal_response(refusal)
+
+    def http_connect_upstream(self, flow: http.HTTPFlow) -> None:
+        parent = self._engine.chain.parent_at(flow.server_conn.address)
+        if parent and parent.authorization:
+            flow.request.headers["proxy-authorization"] = parent.authorization
+
+    def server_connected(self, data: server_hooks.ServerConnectionHookData) -> None:
+        engine, server = self._engine, data.server
+        if (wire := engine.wires.get(data.client.id)) is None or server.peername is None:
+            return
+        # The operator chose a reverse listener's target and the chained proxy, so either may be on loopback.
+        chosen = isinstance(data.client.proxy_mode, ReverseMode) or engine.chain.parent_at(server.address)
+        remote = engine.standalone and wire.remote and not chosen
+        if refusal := engine.access.check_address(server.peername[0], server.peername[1], remote=remote):
+            engine.refused(refusal)
+            wire.abort(server)
+        else:
+            self._set_options(wire, server, self._keepalive)
+
+    def tls_failed_client(self, data: tls.TlsData) -> None:
+        host = clip(data.conn.sni or (data.context.server.address or ("unknown",))[0]) or "unknown"
+        self._engine.policy.emit(CaRejected(host=host))
+
+    def _set_options(self, wire: Wire, conn: connection.Connection, options: list[tuple[int, int, int]]) -> None:
+        transport = wire.transport(conn)
+        for option in options:
+            try:
+                if transport and not transport.is_closing():
+                    transport.get_extra_info("socket").setsockopt(*option)
+            except OSError as error:
+                self._engine.note(f"socket option {option[1]} was refused, so a dead path may be found late: {error}")

@@ -1,0 +1,185 @@
+"""Run the engine on a mitmproxy of our own: only the addons that it needs, and our own listeners and CA."""
+
+import asyncio
+import errno
+import logging
+import os
+import resource
+import socket
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from typing import Any
+from urllib.parse import urlsplit
+
+from cryptography import x509
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
+from mitmproxy import certs, master, options, platform
+from mitmproxy.addons import next_layer, proxyserver, tlsconfig
+from mitmproxy.proxy.mode_servers import ServerInstance
+from mitmproxy.utils import asyncio_utils
+
+from unstall.ca.authority import Authority
+from unstall.engine import access, hooks
+from unstall.engine.core import Engine
+from unstall.errors import SetupError
+from unstall.settings.values import Address
+
+log = logging.getLogger(__name__)
+
+_BACKLOG = 2048
+_SPARE_DESCRIPTORS = 256
+_POLL_SECONDS = 0.02
+# Time for the endings to reach their clients before the sockets close.
+_FLUSH_SECONDS = 1.0
+
+
+class _OwnCa(tlsconfig.TlsConfig):
+    """The stock addon would make a CA of its own in the user's home folder."""
+
+    def __init__(self, authority: Authority) -> None:
+        chain = x509.load_pem_x509_certificates(authority.cert.read_bytes())
+        # The CA was checked when it was loaded, and checking an RSA key again is slow.
+        key: Any = load_pem_private_key(authority.key.read_bytes(), None, unsafe_skip_rsa_key_validation=True)
+        chain_file = authority.cert if len(chain) > 1 else None
+        self.certstore = certs.CertStore(key, certs.Cert(chain[0]), chain_file, b"", certs.DHParams(b""))
+
+    def configure(self, updated: object) -> None:
+        pass
+
+
+class _Crashes(logging.Handler):
+    """mitmproxy's other log lines can hold URLs and raw bytes, so only its crashes are passed on."""
+
+    def __init__(self, engine: Engine) -> None:
+        super().__init__(logging.ERROR)
+        self._engine = engine
+
+    def emit(self, record: logging.LogRecord) -> None:
+        error = record.exc_info[1] if record.exc_info else None
+        self._engine.note(f"an internal error in {record.name}, line {record.lineno}: {type(error).__name__}", error)
+
+
+class Host:
+    def __init__(self, engine: Engine, server: proxyserver.Proxyserver, engine_hooks: hooks.Hooks) -> None:
+        self._engine, self._server, self._hooks = engine, server, engine_hooks
+        self._listeners: list[asyncio.Server] = []
+        self.proxy = engine.settings.listen
+        self.reverse: dict[str, Address] = {}
+        self.transparent: Address | None = None
+
+    async def listen(self) -> None:
+        settings = self._engine.settings
+        self.proxy = await self._listen("regular", settings.listen, "--listen")
+        for reverse in settings.reverse:
+            target = urlsplit(reverse.url)
+            bound = await self._listen(f"reverse:{target.scheme}://{target.netloc}", reverse.listen, "--reverse")
+            self.reverse[reverse.url], self._hooks.path_prefixes[bound.port] = bound, target.path
+        if settings.transparent:
+            if platform.original_addr is None:
+                raise SetupError("--transparent does not work on this system; use the proxy variables or --reverse")
+            self.transparent = await self._listen("transparent", settings.transparent, "--transparent")
+        await self._avoid_loops()
+
+    async def _listen(self, mode: str, address: Address, flag: str) -> Address:
+        try:
+            handle = ServerInstance.make(mode, self._server).handle_stream
+            # With two address families, port 0 would give each a different port.
+            family = socket.AF_INET if address.host == "localhost" else socket.AF_UNSPEC
+            listener = await asyncio.start_server(handle, *address, family=family, backlog=_BACKLOG)
+        except ValueError:
+            raise SetupError(f"{flag}: the URL's host is not valid; give a host name or an address") from None
+        except OSError as error:
+            reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+            fix = "stop what uses it, or pick another port" if error.errno == errno.EADDRINUSE else "pick another"
+            raise SetupError(f"{flag} {address}: {reason}; {fix}") from None
+        self._listeners.append(listener)
+        bound = [Address(*sock.getsockname()[:2]) for sock in listener.sockets]
+        self._engine.access.own += bound
+        return bound[0]
+
+    async def _avoid_loops(self) -> None:
+        engine = self._engine
+        for secure, parent in list(engine.chain.parents.items()):
+            if await engine.access.check_name(*parent.address, remote=False):
+                if parent.origin.startswith("--"):
+                    raise SetupError(f"{parent.origin} names this proxy itself; give the proxy that comes after it")
+                del engine.chain.parents[secure]
+                log.info("%s names this proxy itself, so it is ignored", parent.origin)
+        for reverse in engine.settings.reverse:
+            target = urlsplit(reverse.url)
+            if target.port and await engine.access.check_name(target.hostname or "", target.port, remote=False):
+                raise SetupError(f"--reverse {reverse} leads back to this proxy; listen on another port")
+
+    async def drain(self, seconds: float, hurry: asyncio.Event) -> None:
+        """Take nothing new, and let what is open finish."""
+        self._stop_listening()
+        await _until(lambda: not self._engine.busy or hurry.is_set(), seconds)
+
+    def _stop_listening(self) -> None:
+        self._engine.healthy, self._engine.stopping = False, True
+        for listener in self._listeners:
+            listener.close()
+
+    async def close(self) -> None:
+        self._stop_listening()
+        self._engine.end_all()
+        wires = self._engine.wires
+        await _until(lambda: not any(wire.sending for wire in wires.values()), _FLUSH_SECONDS)
+        for wire in list(wires.values()):
+            wire.close()
+        await _until(lambda: not self._server.connections, _FLUSH_SECONDS)
+
+
+async def _until(condition: Callable[[], bool], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while not condition() and time.monotonic() < deadline:
+        await asyncio.sleep(_POLL_SECONDS)
+
+
+def _allow_descriptors(wanted: int) -> None:
+    """Each stream needs two sockets, and macOS starts programs with a limit of 256."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        try:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard))
+        except (OSError, ValueError) as error:
+            log.warning("could not raise the limit on open files from %d: %s", soft, error)
+
+
+@contextmanager
+def _quiet_mitmproxy(engine: Engine) -> Iterator[None]:
+    logger, handler = logging.getLogger("mitmproxy"), _Crashes(engine)
+    logger.addHandler(handler)
+    logger.setLevel(logging.ERROR)
+    logger.propagate = False
+
+    def unhandled(loop: object, context: dict[str, Any]) -> None:
+        error = context.get("exception")
+        engine.note(f"an internal error in a task: {type(error).__name__}", error)
+
+    try:
+        with asyncio_utils.install_exception_handler(unhandled):
+            yield
+    finally:
+        logger.removeHandler(handler)
+
+
+@asynccontextmanager
+async def hosting(engine: Engine, authority: Authority) -> AsyncIterator[Host]:
+    access.check_listeners(engine.settings)
+    _allow_descriptors(2 * engine.settings.max_connections + _SPARE_DESCRIPTORS)
+    server, engine_hooks = proxyserver.Proxyserver(), hooks.Hooks(engine)  # type: ignore[no-untyped-call]
+    with _quiet_mitmproxy(engine), asyncio_utils.set_eager_task_factory():
+        mitm = master.Master(options.Options())
+        mitm._legacy_log_events.uninstall()
+        mitm.addons.add(server, engine_hooks, next_layer.NextLayer(), _OwnCa(authority))
+        # The stock chooser is asked by ours, and must not decide while ours waits for more bytes.
+        mitm.addons.chain.remove(mitm.addons.get("nextlayer"))
+        mitm.options.update(ssl_verify_upstream_trusted_ca=str(authority.upstream_bundle), **hooks.OPTIONS)
+        host = Host(engine, server, engine_hooks)
+        try:
+            await host.listen()
+            yield host
+        finally:
+            await host.close()

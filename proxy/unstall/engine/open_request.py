@@ -1,0 +1,84 @@
+"""An open request as the ticker and the admin API see it: a guard, and what the sockets say about it."""
+
+from collections.abc import Callable
+
+from mitmproxy import http
+
+from unstall.engine.diagnosis import diagnose
+from unstall.engine.upstream import Upstream
+from unstall.engine.wire import Wire
+from unstall.guard.actions import Action
+from unstall.guard.stream import Guard
+from unstall.guard.views import Deadline, Flow
+from unstall.guard.vocabulary import Kind, Phase
+
+# A stream that moved this recently needs no look at its timers.
+_BUSY_SECONDS = 0.2
+# Bytes that have come but are not read yet get this many ticks to reach the guard before a verdict.
+_MAX_DEFERRALS = 10
+
+
+class OpenRequest:
+    def __init__(
+        self, guard: Guard, flow: http.HTTPFlow, wire: Wire, upstream: Upstream, act: Callable[[list[Action]], None]
+    ) -> None:
+        self.guard, self.flow, self.wire = guard, flow, wire
+        self._upstream, self._act = upstream, act
+        self._unsent: int | None = None
+        self._deferrals = 0
+
+    def tick(self, now: float, elapsed: float) -> None:
+        guard, socket = self.guard, self._upstream.socket
+        phase = guard.attempt.phase
+        if phase is Phase.STREAMING and now - guard.busy_since < _BUSY_SECONDS:
+            return
+        if socket is None:
+            self._unsent = None
+        elif phase is Phase.WAITING:
+            if self._unsent != 0 and (unsent := self.wire.unsent(socket)) != self._unsent:
+                if unsent or self._unsent:
+                    guard.uploading(now)
+                self._unsent = unsent
+        elif self.wire.held_up_by_client(socket):
+            guard.attempt.excuse(elapsed, now)
+            return
+        if socket and self._deferrals < _MAX_DEFERRALS and guard.overdue(now) and self.wire.unread(socket):
+            self._deferrals += 1
+            return
+        self._deferrals = 0
+        if actions := guard.tick(now):
+            self._act(actions)
+
+    def stop(self, now: float, detail: str, *, replay: bool) -> None:
+        self._act(self.guard.broke(now, Kind.MANUAL, detail, replay=replay))
+
+    def view(self, now: float) -> Flow:
+        guard, socket = self.guard, self._upstream.socket
+        request, attempt, timer = guard.plan.request, guard.attempt, guard.attempt.timer()
+        info = self.wire.tcp_info(socket) if socket else None
+        silent, since_progress = now - attempt.last_byte, now - attempt.last_progress
+        deadline = None
+        if timer:
+            remaining = round(max(0.0, timer.due - now), 1)
+            deadline = Deadline(kind=timer.kind or "finish", limit_seconds=timer.limit, remaining_seconds=remaining)
+        if socket and self.wire.held_up_by_client(socket):
+            diagnosis = "the provider is sending, but the client is not reading"
+        else:
+            diagnosis = diagnose(attempt.phase, silent, since_progress, info)
+        return Flow(
+            id=request.id,
+            provider=request.provider,
+            host=request.host,
+            model=request.model,
+            agent=request.agent,
+            session=request.session,
+            phase=attempt.phase,
+            attempt=attempt.number,
+            bytes=attempt.bytes,
+            age_seconds=round(now - guard.ledger.began, 1),
+            silent_seconds=round(silent, 1),
+            since_progress_seconds=round(since_progress, 1),
+            deadline=deadline,
+            tcp=info,
+            diagnosis=diagnosis,
+        )

@@ -1,0 +1,148 @@
+"""Connections that are passed on without being read. They still get keepalive and the connect limit."""
+
+import logging
+from typing import TYPE_CHECKING
+
+from mitmproxy.connection import Connection
+from mitmproxy.proxy import commands, events
+from mitmproxy.proxy.context import Context
+from mitmproxy.proxy.layer import CommandGenerator, Layer, NextLayer
+from mitmproxy.proxy.layers.http import HttpStream
+from mitmproxy.proxy.layers.http._upstream_proxy import HttpUpstreamProxy
+from mitmproxy.proxy.layers.tcp import TCPLayer
+
+from unstall.engine import tcp
+from unstall.engine.access import Refusal
+from unstall.engine.diagnosis import diagnose
+from unstall.engine.http1 import refusal_response
+from unstall.engine.wire import Wire
+from unstall.guard.identity import clip
+from unstall.guard.records import Tunnelled
+from unstall.guard.views import Flow
+from unstall.guard.vocabulary import Phase
+
+if TYPE_CHECKING:
+    from unstall.engine.core import Engine
+
+log = logging.getLogger(__name__)
+
+# FTP, SSH, SMTP, POP3, IMAP, mail submission and MySQL: the client may wait for the server to speak.
+_SERVER_SPEAKS_FIRST = (21, 22, 25, 110, 143, 587, 3306)
+
+
+class OpenTunnel:
+    """A tunnel as the ticker and the admin API see it."""
+
+    def __init__(self, engine: "Engine", wire: Wire, host: str, socket: Connection) -> None:
+        self.wire, self.host, self.socket = wire, clip(host) or "unknown", socket
+        self.connected = False
+        self.bytes = 0
+        self._began = self.last_byte = engine.clock.now()
+        self._engine = engine
+        self._limit = engine.connect_limit(self.host)
+        self.id = engine.track(self)
+        wire.on_close.append(self.close)
+
+    def close(self) -> None:
+        self._engine.untrack(self.id)
+
+    def tick(self, now: float, elapsed: float) -> None:
+        if not self.connected and now - self._began >= self._limit:
+            self.fail(f"no connection within {self._limit:g} s")
+            self.wire.abort(self.socket)
+
+    def fail(self, why: str) -> None:
+        if self._engine.untrack(self.id):
+            fields = {"host": self.host, "detail": why}
+            log.warning("the tunnel to %s failed: %s", self.host, why, extra={"event": "tunnel", "fields": fields})
+
+    def stop(self, now: float, detail: str, *, replay: bool) -> None:
+        self.fail(detail)
+        self.wire.abort(self.wire.client)
+
+    def view(self, now: float) -> Flow:
+        info, silent = self.wire.tcp_info(self.socket), now - self.last_byte
+        return Flow(
+            id=self.id,
+            provider=self.host,
+            host=self.host,
+            phase="tunnel",
+            bytes=self.bytes,
+            age_seconds=round(now - self._began, 1),
+            silent_seconds=round(silent, 1),
+            tcp=info,
+            diagnosis=diagnose(None if self.connected else Phase.CONNECTING, silent, 0.0, info),
+            guard_flag=None if self._engine.decrypts(self.host) else f"--guard-host {self.host}",
+        )
+
+
+class Tunnel(TCPLayer):
+    def __init__(self, context: Context, entry: OpenTunnel) -> None:
+        super().__init__(context, ignore=True)
+        self._entry = entry
+
+    def relay_messages(self, event: events.Event) -> CommandGenerator[None]:
+        entry = self._entry
+        if isinstance(event, events.ConnectionEvent) and event.connection == self.context.server:
+            if isinstance(event, events.DataReceived):
+                entry.bytes += len(event.data)
+                entry.last_byte = entry._engine.clock.now()
+            elif error := entry.wire.failure(entry.socket):
+                if tcp.is_dead_path(error):
+                    entry.fail("the network path stopped answering")
+                    # A FIN would look like the server's own, clean end.
+                    entry.wire.ask(entry.wire.client, tcp.reset_on_close)
+                yield commands.CloseConnection(self.context.client)
+                return
+        yield from super().relay_messages(event)
+
+    def _handle_event(self, event: events.Event) -> CommandGenerator[None]:
+        yield from self.start(event)
+        if self.context.server.timestamp_start and not (self.context.server.error or self._entry.socket.error):
+            self._entry.connected = True
+        else:
+            self._entry.fail(self._entry.socket.error or "could not connect")
+
+
+def tunnel(context: Context, engine: "Engine", wire: Wire, host: str) -> Layer:
+    """The layers that pass this connection on, through the user's own proxy if they have one."""
+    assert context.server.address
+    port = context.server.address[1]
+    wire.deadline = None
+    engine.policy.emit(Tunnelled(host=clip(host) or "unknown", port=port))
+    parent = None if context.server.connected else engine.chain.parent_for(host, port, secure=True)
+    if parent is None:
+        return Tunnel(context, OpenTunnel(engine, wire, host, context.server))
+    context.server.via = (parent.scheme, parent.address)
+    stack = HttpUpstreamProxy.make(context, True)
+    handshake = stack[-1]
+    assert isinstance(handshake, HttpUpstreamProxy)
+    stack /= Tunnel(context, OpenTunnel(engine, wire, host, handshake.tunnel_connection))
+    return stack[0]
+
+
+class ConnectStream(HttpStream):
+    """A host that we decrypt is connected to later, under its request's guard. Any other is connected to now,
+    so that the client hears of a failure in the answer to its CONNECT."""
+
+    def __init__(self, context: Context, stream_id: int, engine: "Engine", wire: Wire) -> None:
+        super().__init__(context, stream_id)
+        self._engine, self._wire = engine, wire
+
+    def handle_connect_regular(self) -> CommandGenerator[None]:
+        engine, host, port = self._engine, self.flow.request.host.lower(), self.flow.request.port
+        self.child_layer = NextLayer(self.context)
+        if self.flow.response is None and not engine.decrypts(host):
+            if engine.chain.parent_for(host, port, secure=True) is None:
+                yield from self._connect(host)
+            elif port in _SERVER_SPEAKS_FIRST:
+                self.child_layer = tunnel(self.context, engine, self._wire, host)
+        yield from self.handle_connect_finish()  # type: ignore[no-untyped-call]
+
+    def _connect(self, host: str) -> CommandGenerator[None]:
+        entry = OpenTunnel(self._engine, self._wire, host, self.context.server)
+        if error := (yield commands.OpenConnection(self.context.server)):
+            entry.fail(error)
+            self._engine.policy.emit(Tunnelled(host=entry.host, port=self.flow.request.port))
+            self.flow.response = refusal_response(Refusal(502, f"could not connect to {entry.host}: {error}"))
+        entry.close()

@@ -1,0 +1,116 @@
+"""The sockets of one client connection: the client's own, and those that were opened upstream for it."""
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import Callable
+
+from mitmproxy.connection import Connection
+from mitmproxy.proxy import events
+from mitmproxy.proxy.server import ConnectionHandler
+
+from unstall.engine import tcp
+from unstall.engine.access import parse_ip
+from unstall.guard.views import Tcp
+
+log = logging.getLogger(__name__)
+
+# mitmproxy allows five for each address, and would make a replay wait behind sockets that are still closing.
+_UPSTREAMS_PER_ADDRESS = 64
+# asyncio forgets a task that nobody refers to.
+_tasks: set[asyncio.Task[None]] = set()
+
+
+class Wire:
+    def __init__(self, handler: ConnectionHandler, deadline: float) -> None:
+        self.handler = handler
+        self.client = handler.client
+        self.deadline: float | None = deadline
+        """When the client is dropped unless it has finished a request."""
+        self.over_limit = False
+        self.responding = False
+        self.on_wake: list[Callable[[], None]] = []
+        self.on_close: list[Callable[[], None]] = []
+        self.client_transport = self.transport(self.client)
+        # A connection that nftables redirected to a loopback listener keeps its own, other source address.
+        ends = (self.client.peername, self.client_transport and self.client_transport.get_extra_info("sockname"))
+        self.remote = not any(end and parse_ip(end[0]).is_loopback for end in ends)
+        self._backlog, self._backlog_since = 0, 0.0
+        handler.max_conns = defaultdict(lambda: asyncio.Semaphore(_UPSTREAMS_PER_ADDRESS))
+
+    def post(self, event: events.Event) -> None:
+        """Hand an event to this connection's layers, in turn with those from its sockets."""
+        task = asyncio.create_task(self.handler.server_event(event))
+        if not task.done():
+            _tasks.add(task)
+            task.add_done_callback(_tasks.discard)
+
+    def reader(self, conn: Connection) -> asyncio.StreamReader | None:
+        io = self.handler.transports.get(conn)
+        return io.reader if io and isinstance(io.reader, asyncio.StreamReader) else None
+
+    def transport(self, conn: Connection) -> asyncio.Transport | None:
+        io = self.handler.transports.get(conn)
+        transport = io.writer.transport if io and isinstance(io.writer, asyncio.StreamWriter) else None
+        return transport if isinstance(transport, asyncio.Transport) else None
+
+    def ask[T](self, conn: Connection, question: Callable[[tcp.Socket], T]) -> T | None:
+        """Use a connection's socket, if it still has one."""
+        transport = self.transport(conn)
+        if transport is None or transport.is_closing():
+            return None
+        try:
+            return question(transport.get_extra_info("socket"))
+        except OSError as error:
+            log.debug("a socket closed while in use: %s", error)
+            return None
+
+    def tcp_info(self, conn: Connection) -> Tcp | None:
+        return self.ask(conn, tcp.info)
+
+    def failure(self, conn: Connection) -> BaseException | None:
+        """Why a connection ended, if not with a FIN."""
+        reader = self.reader(conn)
+        return reader.exception() if reader else None
+
+    def abort(self, conn: Connection) -> None:
+        """Close at once with a reset. A plain close would wait for a dead peer to take what is unsent."""
+        io = self.handler.transports.get(conn)
+        if transport := self.transport(conn):
+            self.ask(conn, tcp.reset_on_close)
+            transport.abort()
+        elif io and io.handler:
+            io.handler.cancel("gave up connecting")
+
+    def close(self) -> None:
+        if (io := self.handler.transports.get(self.client)) and io.handler:
+            io.handler.cancel("shutting down")
+
+    @property
+    def sending(self) -> bool:
+        """Whether part of a response has yet to be handed to the kernel."""
+        return self.responding or bool(self.client_transport and self.client_transport.get_write_buffer_size())
+
+    def unsent(self, conn: Connection) -> int:
+        transport = self.transport(conn)
+        return transport.get_write_buffer_size() + (self.ask(conn, tcp.unsent_bytes) or 0) if transport else 0
+
+    def unread(self, conn: Connection) -> bool:
+        """Whether bytes have come that the layers have not seen yet."""
+        return self._read_ahead(conn) or bool(self.ask(conn, tcp.unread_bytes))
+
+    def held_up_by_client(self, conn: Connection) -> bool:
+        transport = self.client_transport
+        return bool(transport and transport.get_write_buffer_size()) and self._read_ahead(conn)
+
+    def _read_ahead(self, conn: Connection) -> bool:
+        return bool(getattr(self.reader(conn), "_buffer", None))
+
+    def client_stuck_for(self, now: float) -> float:
+        """How long the client has taken none of the bytes that wait for it."""
+        transport = self.client_transport
+        backlog = self.unsent(self.client) if transport and transport.get_write_buffer_size() else 0
+        if not backlog or not self._backlog or backlog < self._backlog:
+            self._backlog_since = now
+        self._backlog = backlog
+        return now - self._backlog_since

@@ -1,0 +1,55 @@
+import itertools
+import os
+
+import pytest
+
+from tests.support.netns import netns, real_hosts  # noqa: F401
+from tests.support.proxy import Proxy
+from unstall.rehearsal.provider import Provider
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _fail_skips_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _fail_skips_in_ci((yield))
+
+
+def _fail_skips_in_ci(report):
+    """CI installs all that the tests need. Only the recorded streams, which are not ours to ship, may be absent."""
+    if os.environ.get("CI") == "true" and report.skipped and "recorded" not in str(report.longrepr[2]):
+        report.outcome = "failed"
+        report.longrepr = f"a skip is a failure in CI: {report.longrepr[2]}"
+    return report
+
+
+@pytest.fixture
+def provider():
+    with Provider() as running:
+        yield running
+
+
+@pytest.fixture
+def start_proxy(request, tmp_path):
+    """Start `unstall serve`. It guards and trusts the test's `provider` or `real_hosts`, if the test has one."""
+    started = []
+    numbers = itertools.count(1)
+
+    def start(*flags, env=None, guard=True):
+        for name in {"provider", "real_hosts"} & set(request.fixturenames):
+            flags = ("--upstream-ca", request.getfixturevalue(name).ca_file, *flags)
+        if guard and "provider" in request.fixturenames:
+            flags = ("--guard-host", "127.0.0.1", "--guard-host", "localhost", *flags)
+        started.append(Proxy(tmp_path / f"proxy{next(numbers)}", *flags, env=env))
+        return started[-1].wait_until_listening()
+
+    yield start
+    for proxy in started:
+        proxy.stop()
+    for proxy in started:
+        print(proxy.log)
+        for sign in ("Traceback", "an internal error", "a bug in unstall"):
+            assert sign not in proxy.log
