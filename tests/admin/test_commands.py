@@ -1,0 +1,149 @@
+import json
+import os
+import pty
+import signal
+import socket
+import subprocess
+
+import pytest
+
+from tests.admin.stage import clean_environment, command_line, listed, staged, unstall
+from tests.report.making import flow, whole
+from unstall.admin import registry
+from unstall.guard.views import Deadline, Tcp
+
+HOSTILE = "\x1b]0;owned\x07\x1b[2J\x9b\r\n\u202e[bold]x"
+
+
+def test_status_is_what_the_api_says(stage, tmp_path):
+    stage.emit(*whole(), *whole(model="metered"), *whole("billing", agent="codex", session="c1"))
+    assert listed(tmp_path, "status") == stage.http.get("/api/status").json()
+    head, failed, idle, note = unstall(tmp_path, "status").stdout.splitlines()
+    assert head.split() == ["AGENT", "SESSION", "STATE", "CATEGORY", "FOR", "PROVIDER", "MODEL"]
+    assert failed.split()[:4] == ["codex", "c1", "failed", "billing"]
+    assert (idle.split()[-1], "model changed from big" in note) == ("metered", True)
+
+
+def test_flows_shows_the_deadline_the_kernels_view_and_how_to_guard_a_tunnel(stage, tmp_path):
+    tcp = Tcp(last_send_seconds=50, last_receive_seconds=42, last_ack_seconds=42, unacked=1, probes=2)
+    deadline = Deadline(kind="idle", limit_seconds=300, remaining_seconds=258)
+    stage.live.open = [
+        flow(id="t1", phase="tunnel", host="llm.test", silent_seconds=99, guard_flag="--guard-host llm.test"),
+        flow(id="f1", silent_seconds=42, deadline=deadline, tcp=tcp, diagnosis="the path is not answering"),
+    ]
+    _, request, detail, tunnel, advice = unstall(tmp_path, "flows").stdout.splitlines()
+    assert (request.split()[0], request.endswith("idle in 258s")) == ("f1", True)
+    assert detail == "  the path is not answering; TCP sent 50s ago, received 42s ago, 1 unacknowledged, 2 probes"
+    assert ("llm.test" in tunnel, advice) == (True, "  guard it with --guard-host llm.test")
+
+
+@pytest.mark.parametrize("command", ["status", "flows", "history", "history --summary", "status --json"])
+def test_terminal_escapes_stay_text(stage, tmp_path, command):
+    stage.emit(*whole(model=HOSTILE + "1", agent=HOSTILE), *whole(model=HOSTILE, agent=HOSTILE))
+    stage.live.open = [flow(model=HOSTILE, diagnosis=HOSTILE)]
+    stage.http.get("/api/history")
+    output = unstall(tmp_path, *command.split()).stdout
+    assert "]0;owned" in output
+    assert "[bold]x" in output
+    assert output.replace("\n", "").isprintable()
+
+
+def test_history_reads_the_same_with_a_proxy_and_after_it(tmp_path):
+    with staged(tmp_path) as stage:
+        stage.emit(*whole(), *whole("stall", drill=True), *whole(model="a&b=c"))
+        through_api = listed(tmp_path / "elsewhere", "history", "--admin", stage.address, "--model", "a&b=c")
+    assert [entry["model"] for entry in through_api] == ["a&b=c"]
+    assert listed(tmp_path, "history", "--model", "a&b=c") == through_api
+    assert unstall(tmp_path, "history", "--outcome", "aborted").stdout.splitlines()[1].endswith("drill")
+
+
+def test_a_dead_proxys_file_is_cleared_even_if_its_pid_lives_on(tmp_path):
+    (folder := tmp_path / "running").mkdir()
+    (folder / f"{os.getpid()}.json").write_text(json.dumps({"pid": os.getpid(), "admin": "127.0.0.1:0"}))
+    (folder / "junk.json").write_text("{")
+    done = unstall(tmp_path, "status")
+    assert (done.returncode, "no proxy is running" in done.stdout, done.stderr) == (0, True, "")
+    assert list(folder.iterdir()) == []
+    assert listed(tmp_path, "flows") == listed(tmp_path, "history") == []
+
+
+@pytest.fixture
+def refusing():
+    """An address of our own that takes no connection."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{held.getsockname()[1]}"
+
+
+def test_a_proxy_that_does_not_answer_is_named_and_hides_no_other(stage, tmp_path, refusing):
+    stage.live.open = [flow(id="f1")]
+    with registry.registered(tmp_path, registry.Entry(pid=1, admin=refusing)):
+        done = unstall(tmp_path, "flows")
+        assert ("f1" in done.stdout, refusing in done.stderr) == (True, True)
+        assert unstall(tmp_path, "kill", "f1").returncode == 0
+    assert stage.live.killed == ["f1"]
+
+
+def test_killing_a_flow_that_is_gone_fails(stage, tmp_path):
+    done = unstall(tmp_path, "kill", "f9")
+    assert (done.returncode, "no open flow" in done.stderr) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("command", "named"),
+    [
+        ("status --admin {}", "--admin"),
+        ("kill f1 --admin {}", "--admin"),
+        ("kill f1", "no proxy is running"),
+        ("kill ../x", "no flow id"),
+        ("history --since soon", "--since"),
+        ("history --outcome fine", "--outcome"),
+    ],
+)
+def test_a_mistake_is_one_line_and_exit_2(tmp_path, refusing, command, named):
+    done = unstall(tmp_path, *command.format(refusing).split())
+    [line] = done.stderr.splitlines()
+    assert (done.returncode, named in line) == (2, True)
+
+
+def test_commands_ignore_the_proxy_variables(stage, tmp_path, refusing):
+    stage.emit(*whole())
+    assert "opencode" in unstall(tmp_path, "status", env={"http_proxy": f"http://{refusing}"}).stdout
+
+
+def test_watch_with_json_prints_a_list_a_line_and_ends_quietly_with_its_reader(stage, tmp_path):
+    command = command_line(tmp_path, "status", "--watch", "--json")
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, env=clean_environment(tmp_path), **pipes) as process:
+        try:
+            assert json.loads(process.stdout.readline()) == []
+            stage.emit(*whole("auth"))
+            assert next(filter(None, map(json.loads, process.stdout)))[0]["state"] == "failed"
+            process.stdout.close()
+            assert process.stderr.read() == b""
+        finally:
+            process.kill()
+
+
+def test_watch_redraws_a_terminal_and_gives_it_back_on_ctrl_c(stage, tmp_path):
+    ours, theirs = pty.openpty()
+    command = command_line(tmp_path, "status", "--watch")
+    with subprocess.Popen(command, env=clean_environment(tmp_path), stdout=theirs, stderr=theirs) as process:
+        screen = b""
+
+        def read_until(wanted):
+            nonlocal screen
+            while wanted not in screen:
+                screen += os.read(ours, 4096)
+
+        try:
+            read_until(b"No agent")
+            stage.emit(*whole("auth"))
+            read_until(b"\x1b[1;31mfailed")
+            process.send_signal(signal.SIGINT)
+            read_until(b"\x1b[?1049l")
+            assert process.wait(30) == 130
+        finally:
+            process.kill()
+            os.close(ours)
+            os.close(theirs)
