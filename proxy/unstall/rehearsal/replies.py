@@ -107,10 +107,14 @@ class Reply:
         """The healthy body, with no heartbeats and before compression."""
         return b"".join(self.events(request))
 
+    def events_before(self, at: str, dialect: str) -> int:
+        """How many events come before this point."""
+        return self._index(at, self._stream(sample(dialect)))
+
     def steps(self, request: Request) -> Iterator[Step]:
         stream = self._stream(request)
         events = [*stream.preamble, *stream.content, *stream.closing]
-        point = self._index(stream)
+        point = self._index(self._point, stream)
         paced = range(len(stream.preamble), len(events) - len(stream.closing)) if self.pace else range(0)
         for index in range(_BEFORE_HEAD, len(events) + 1):
             if index == point:
@@ -130,13 +134,18 @@ class Reply:
         if request.streams:
             return format_for(request).stream(answer)
         body = compact(format_for(request).whole(answer))
-        return Stream([], [body[: len(body) // 2]], [body[len(body) // 2 :]])
+        # Split after the first key, where the whitespace of a heartbeat leaves the document valid.
+        key, colon, rest = body.partition(b":")
+        return Stream([], [key + colon], [rest])
 
-    def _index(self, stream: Stream[bytes]) -> int:
-        """How many events come before the point."""
-        if self.error and not self.fault:
-            return _BEFORE_HEAD
-        at = _FIXED_POINTS.get(Fault(self.fault), self.at) if self.fault else self.at
+    @property
+    def _point(self) -> str | int:
+        if self.fault:
+            return _FIXED_POINTS.get(Fault(self.fault), self.at)
+        return Point.REQUEST if self.error else self.at
+
+    @staticmethod
+    def _index(at: str | int, stream: Stream[bytes]) -> int:
         preamble, content, closing = len(stream.preamble), len(stream.content), len(stream.closing)
         if isinstance(at, int):
             return min(at, preamble + content + closing)

@@ -37,7 +37,7 @@ def message(answer: Answer) -> Json:
 
 def events(answer: Answer) -> Stream[Json]:
     whole = message(answer)
-    begun = whole | {"content": [], "stop_reason": None, "usage": whole["usage"] | {"output_tokens": 1}}
+    begun: Json = whole | {"content": [], "stop_reason": None, "usage": whole["usage"] | {"output_tokens": 1}}
     body: list[Json] = [{"type": "message_start", "message": begun}]
     for index, block in enumerate(whole["content"]):
         if answer.tool and block["type"] == "tool_use":

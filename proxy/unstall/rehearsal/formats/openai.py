@@ -109,7 +109,7 @@ def _item_events(answer: Answer, index: int, item: Json) -> list[Json]:
 
 def _responses_events(answer: Answer) -> Stream[Json]:
     whole = _response(answer)
-    begun = whole | {"status": "in_progress", "output": [], "usage": None}
+    begun: Json = whole | {"status": "in_progress", "output": [], "usage": None}
     events: list[Json] = [{"type": f"response.{kind}", "response": begun} for kind in ("created", "in_progress")]
     for index, item in enumerate(whole["output"]):
         events += _item_events(answer, index, item)

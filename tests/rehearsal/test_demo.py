@@ -1,0 +1,35 @@
+import os
+import subprocess
+import sys
+
+from unstall.rehearsal.demo import ANSWER
+
+RUN = "from unstall.cli.main import main; main()"
+
+
+def demo(home, setup="pass", **env):
+    env = {"HOME": str(home), "TMPDIR": str(home), "PATH": os.defpath, **env}
+    command = [sys.executable, "-c", f"{setup}; {RUN}", "demo"]
+    return subprocess.run(command, env=env, cwd=home, capture_output=True, text=True, timeout=120)
+
+
+def test_the_demo_shows_a_hang_then_a_rescue_whatever_the_users_settings(tmp_path, provider):
+    elsewhere = f"http://127.0.0.1:{provider.port}"
+    done = demo(tmp_path, HTTPS_PROXY=elsewhere, ALL_PROXY=elsewhere, UNSTALL_REPLAYS="0", UNSTALL_CONFIG="missing")
+    assert (done.returncode, done.stderr) == (0, "")
+    assert done.stdout.index("Hung") < done.stdout.index(ANSWER) < done.stdout.index("Rescued")
+    assert provider.connections == 0
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_the_demo_fails_if_nothing_hangs(tmp_path):
+    done = demo(tmp_path, "from unstall.rehearsal import demo; demo._STALL = demo.Reply()")
+    assert done.returncode == 1
+    assert done.stderr == "unstall: the demo failed: the request ended instead of hanging\n"
+
+
+def test_the_demo_fails_if_nothing_is_rescued(tmp_path):
+    done = demo(tmp_path, "from unstall.rehearsal import demo; demo._STALL = demo.Reply('silence', at='content')")
+    assert done.returncode == 1
+    assert "not rescued" in done.stderr
+    assert "Rescued" not in done.stdout
