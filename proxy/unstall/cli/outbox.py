@@ -45,9 +45,9 @@ def register(app: typer.Typer) -> None:
 def outbox(
     settings: Settings,
     action: Annotated[
-        Action | None, typer.Argument(metavar="[retry|clear]", help="Send undelivered events again, or forget them.")
+        Action | None, typer.Argument(metavar="retry|clear", help="Send undelivered events again, or forget them.")
     ] = None,
-    ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Only these events.")] = None,
+    ids: Annotated[list[str] | None, typer.Argument(metavar="ID", help="Only these events.")] = None,
     everything: Annotated[bool, typer.Option("--all", help="Also list recent delivered and skipped events.")] = False,
     redirect: Annotated[
         bool, typer.Option("--redirect", help="With retry: use the given target in place of one that is gone.")
@@ -88,7 +88,8 @@ def _entries(settings: Settings, everything: bool) -> "list[Entry]":
         sources.append(lambda: manual.stored(settings, closed=everything))
     if targets(settings):
         sources.append(lambda: gather(settings, "/api/outbox", Entry))
-    found, problems = {}, []
+    found: dict[tuple[str, str], Entry] = {}
+    problems = []
     for source in sources:
         try:
             found |= {(entry.id, entry.target): entry for entry in source()}

@@ -1,0 +1,118 @@
+"""Which events are raised, and when, on a fake clock."""
+
+import asyncio
+
+import msgspec
+import pytest
+
+from tests.notify.rig import ending, failure, request, settings_for
+from unstall.dialects.base import Category
+from unstall.guard.records import Stalled, Started
+from unstall.guard.vocabulary import Kind, Outcome, Remedy
+from unstall.report.notify.events import Watcher
+from unstall.report.store import Store
+
+
+class Scene(asyncio.SelectorEventLoop):
+    now = 0.0
+
+    def time(self):
+        return self.now
+
+    def watch(self, settings):
+        self.events, self.store = [], Store()
+        self.watcher = Watcher(settings, self.store.clock, self.events.append)
+        self.store.subscribe(self.watcher.on_change)
+
+    def feed(self, *records):
+        for record in records:
+            self.call_soon(self.store.on_record, record)
+        self.wait(0)
+
+    def fail(self, category=Category.OVERLOADED, **fields):
+        each = request(**fields)
+        self.feed(Started(request=each), failure(each, category, status=529))
+
+    def end(self, outcome=Outcome.OK, **fields):
+        each = request(**fields)
+        self.feed(Started(request=each), ending(each, outcome))
+
+    def wait(self, seconds):
+        self.now += seconds
+        self.run_until_complete(asyncio.sleep(0))
+        return [event.type for event in self.events]
+
+
+@pytest.fixture
+def scene(home):
+    loop = Scene()
+    loop.watch(settings_for(home, failed_after=None))
+    yield loop
+    loop.close()
+
+
+def test_a_failure_is_announced_once_after_30_seconds(scene):
+    scene.fail()
+    assert scene.wait(29.9) == []
+    assert scene.wait(0.2) == scene.wait(3600) == ["agent_failed"]
+    event = msgspec.to_builtins(scene.events[0])
+    wanted = {"agent": "opencode", "session": "ses_1", "parent": None, "provider": "openai", "model": "m"}
+    assert event.items() >= (wanted | {"category": "overloaded", "retryable": True, "status": 529}).items()
+    assert event["text"] == "opencode ses_1 failed: overloaded, retryable (openai, m)"
+
+
+@pytest.mark.parametrize("outcome", [Outcome.OK, Outcome.RESCUED, Outcome.CANCELLED])
+def test_ordinary_retries_raise_no_alarm(scene, outcome):
+    for _ in range(5):
+        scene.fail()
+        scene.wait(20)
+    scene.end(outcome)
+    assert scene.wait(3600) == []
+
+
+def test_recovery_follows_only_an_announced_failure(scene):
+    scene.fail(Category.AUTH)
+    scene.wait(31)
+    scene.end()
+    scene.end()
+    assert scene.wait(3600) == ["agent_failed", "agent_recovered"]
+    assert not scene.events[0].retryable
+
+
+def test_a_failed_side_request_raises_nothing(scene):
+    scene.end()
+    scene.fail(has_tools=False)
+    scene.fail(generates=False)
+    assert scene.wait(3600) == []
+
+
+def test_one_conversation_does_not_clear_another(scene):
+    scene.fail(session="child", parent="ses_1")
+    scene.end()
+    assert scene.wait(31) == ["agent_failed"]
+    assert (scene.events[0].session, scene.events[0].parent) == ("child", "ses_1")
+
+
+def test_a_flush_announces_at_once_and_only_once(scene):
+    scene.fail()
+    scene.watcher.flush()
+    assert scene.wait(0) == scene.wait(60) == ["agent_failed"]
+
+
+@pytest.mark.parametrize("asked", [[], ["stall"], ["model_changed"], ["stall", "model_changed"]])
+def test_stalls_and_model_changes_are_sent_only_on_request(scene, home, asked):
+    scene.watch(settings_for(home, notify_on=asked))
+    scene.watcher.on_stall(Stalled(request=request(), at=1, kind=Kind.IDLE, remedy=Remedy.REPLAY))
+    scene.end(model="a")
+    scene.end(model="b")
+    assert scene.wait(0) == asked
+    if "model_changed" in asked:
+        assert (scene.events[-1].previous_model, scene.events[-1].model) == ("a", "b")
+
+
+def test_a_name_from_the_wire_stays_text_in_a_chat(scene):
+    scene.fail(model="<!channel> @everyone\x1b[2J\n\udcff")
+    scene.wait(31)
+    (event,) = scene.events
+    assert not set(event.text) & set("<@[\x1b\n")
+    assert b"<!channel> @everyone" in msgspec.json.encode(event)
