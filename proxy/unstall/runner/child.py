@@ -15,7 +15,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple
 
 from unstall.runner import leftovers
-from unstall.runner.keeper import Keeper, keeping
+from unstall.runner.keeper import Keeper
 
 INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _PASSED_ON = (*INTERRUPTS, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
@@ -117,11 +117,12 @@ async def supervising() -> AsyncIterator[Supervisor]:
     numbers = [int(number) for number in _PASSED_ON if not (nohup and number == signal.SIGHUP)]
     same_group = _has_terminal()
     loop = asyncio.get_running_loop()
-    async with keeping(numbers, same_group=same_group) as keeper:
-        supervisor = Supervisor(keeper, same_group=same_group)
-        loop.add_signal_handler(signal.SIGCHLD, supervisor.on_child)
-        for number in numbers:
-            loop.add_signal_handler(number, supervisor.on_signal, number)
+    keeper = Keeper()
+    supervisor = Supervisor(keeper, same_group=same_group)
+    loop.add_signal_handler(signal.SIGCHLD, supervisor.on_child)
+    for number in numbers:
+        loop.add_signal_handler(number, supervisor.on_signal, number)
+    async with keeper.running(numbers, same_group=same_group):
         passing = asyncio.create_task(supervisor.pass_signals_on())
         try:
             yield supervisor

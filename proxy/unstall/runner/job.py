@@ -59,6 +59,9 @@ async def _run(job: Job, settings: Settings, console: Console) -> int:
             ending = await runs.until_settled(job.command, environ, job.retries)
             undelivered = await proxy.reporting.notifier.finish(DELIVERY_SECONDS)
 
+        if ending.retryable and supervisor.interrupt:
+            # It came during the deliveries. A 75 would have the caller start again after being told to stop.
+            ending = Ending(ending.code, signal=supervisor.interrupt.number, running=False)
         result = _result(job, ending, runs, store, undelivered, time.monotonic() - began)
         _publish(job, result, runs, console)
         log_file = console.close_log()

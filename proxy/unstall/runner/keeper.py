@@ -6,6 +6,7 @@ signal went to the whole group, as Ctrl-C does, or to us alone: Python cannot as
 
 import asyncio
 import logging
+import os
 import socket
 import subprocess
 from collections.abc import AsyncIterator, Iterable
@@ -39,9 +40,32 @@ done
 
 
 class Keeper:
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._reader, self._writer = reader, writer
+    _reader: asyncio.StreamReader
+    _writer: asyncio.StreamWriter
+
+    def __init__(self) -> None:
         self._seen: set[int] = set()
+
+    @asynccontextmanager
+    async def running(self, signals: Iterable[int], *, same_group: bool) -> AsyncIterator[None]:
+        ours, theirs = socket.socketpair()
+        self._reader, self._writer = await asyncio.open_unix_connection(sock=ours)
+        with theirs:
+            shell = subprocess.Popen(
+                ["/bin/sh", "-c", _SCRIPT, "keeper", *map(str, signals)],
+                # Where sh is bash, the user's TMOUT would end `read`, and with it the command.
+                env={"PATH": os.environ.get("PATH", os.defpath)},
+                stdin=theirs.fileno(),
+                stdout=theirs.fileno(),
+                stderr=subprocess.DEVNULL,
+                process_group=None if same_group else 0,
+            )
+        try:
+            yield
+        finally:
+            shell.kill()
+            shell.wait()
+            self._writer.close()
 
     def watch(self, target: int | None) -> None:
         """Name the process, or the group as a negative number, that must not outlive us."""
@@ -59,23 +83,3 @@ class Keeper:
         seen = number in self._seen
         self._seen.discard(number)
         return seen
-
-
-@asynccontextmanager
-async def keeping(signals: Iterable[int], *, same_group: bool) -> AsyncIterator[Keeper]:
-    ours, theirs = socket.socketpair()
-    with theirs:
-        shell = subprocess.Popen(
-            ["/bin/sh", "-c", _SCRIPT, "keeper", *map(str, signals)],
-            stdin=theirs.fileno(),
-            stdout=theirs.fileno(),
-            stderr=subprocess.DEVNULL,
-            process_group=None if same_group else 0,
-        )
-    reader, writer = await asyncio.open_unix_connection(sock=ours)
-    try:
-        yield Keeper(reader, writer)
-    finally:
-        shell.kill()
-        shell.wait()
-        writer.close()

@@ -48,7 +48,7 @@ class Runs:
             if self.count and stdin_offset is not None:
                 os.lseek(STDIN, stdin_offset, os.SEEK_SET)
             ending = await self._once(command, environ)
-            if not (ending.cause and ending.retryable) or self.count > retries or self._supervisor.interrupt:
+            if not (ending.cause and ending.retryable) or self.count > retries:
                 return ending
             failed = messages.describe(ending.cause)
             if (wait := backoff_seconds(self.count, ending.cause, time.time(), random.Random())) is None:

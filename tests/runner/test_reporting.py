@@ -1,0 +1,61 @@
+"""What a run tells others: notifications and its log files."""
+
+import json
+import os
+
+import pytest
+
+from tests.runner.running import AGENT, PATIENCE
+from unstall.rehearsal.provider import Provider
+from unstall.rehearsal.replies import Reply
+from unstall.rehearsal.script import Gate, Head, Script
+from unstall.runner import files
+
+
+@pytest.fixture
+def hook():
+    with Provider(tls=False) as target:
+        yield target
+
+
+def test_a_failure_is_reported_as_the_command_ends(place, fake, hook):
+    fake.default = Reply(error="auth")
+    place.run([*AGENT, "auto", "main"], "--notify-url", hook.url, "--failed-after", "1h")
+    (event,) = (json.loads(request.body) for request in hook.requests)
+    assert (event["type"], event["category"], place.result["undelivered"]) == ("agent_failed", "auth", 0)
+
+
+def test_a_failure_that_the_agent_got_over_is_not_reported(place, fake, hook):
+    fake.queue(Reply(error="overloaded"))
+    assert place.run([*AGENT, "auto", "main", "main"], "--notify-url", hook.url).returncode == 0
+    assert not hook.requests
+
+
+def test_what_could_not_be_delivered_is_counted_and_said_before_the_last_line(place, fake, hook):
+    fake.default = Reply(error="overloaded")
+    hook.default = Script([Head(500, {"content-length": "0"})])
+    *_, said, last = place.run([*AGENT, "auto", "main"], "--notify-url", hook.url).stderr.splitlines()
+    assert place.result["undelivered"] == 1
+    assert said.startswith("unstall: 1 notification not delivered")
+    assert last.startswith("PROVIDER_RETRYABLE: ")
+
+
+def test_an_interrupt_during_the_deliveries_is_not_retryable(place, fake, hook):
+    fake.default, hook.default = Reply(error="overloaded"), Reply(gate=(gate := Gate()), at="request")
+    process = place.start([*AGENT, "auto", "main"], "--notify-url", hook.url)
+    hook.wait_for_requests()
+    process.terminate()
+    gate.open()
+    assert process.wait(PATIENCE) == 143
+    assert place.result["outcome"] == "interrupted"
+
+
+def test_only_the_newest_logs_and_those_in_use_are_kept(tmp_path):
+    folder = files.new_log_file(tmp_path).parent
+    in_use = folder / f"run-1999-{os.getpid()}.log"
+    old = [folder / f"run-{2000 + number}-99999999.log" for number in range(25)]
+    for file in (in_use, *old, old[0].with_suffix(".log.1")):
+        file.touch()
+    new = files.new_log_file(tmp_path)
+    new.touch()
+    assert set(folder.iterdir()) == {in_use, *old[-19:], new}

@@ -1,0 +1,128 @@
+"""Traffic finds the guard, or the user is told that it did not."""
+
+import json
+import shlex
+
+import pytest
+
+from tests.runner.running import AGENT, UNSTALL, checked, python, shell
+from tests.support import agents
+from tests.support.netns import isolated
+from unstall.rehearsal.provider import Provider
+from unstall.rehearsal.replies import TEXT, Reply
+
+ONE_CALL = (*AGENT, "auto", "main")
+BYPASSED = "no provider request passed through"
+APP = """
+import openai
+chunks = openai.OpenAI(api_key="dummy", max_retries=0).chat.completions.create(model="m", messages=[], stream=True)
+print("".join(chunk.choices[0].delta.content or "" for chunk in chunks if chunk.choices))
+"""
+
+
+@pytest.fixture
+def remote(place):
+    """The fake as api.openai.com and as llm.corp.test, and a command that calls the first."""
+    with isolated() as network, Provider(port=443, names=["llm.corp.test"]) as provider:
+        network.map_hosts("llm.corp.test")
+        place.env |= {"SSL_CERT_FILE": str(provider.ca_file), "OPENAI_BASE_URL": "https://api.openai.com/v1"}
+        yield provider
+
+
+def test_a_gateway_on_loopback_is_guarded_with_no_flag(place):
+    (place.folder / "app.py").write_text(APP)
+    with Provider(tls=False) as gateway:
+        gateway.queue(Reply("truncated", at="preamble"))
+        done = place.call(shell(f"OPENAI_BASE_URL={gateway.url}/v1 unstall run --result result.json -- python app.py"))
+    assert (done.returncode, done.stdout) == (0, TEXT + "\n"), done.stderr
+    assert [request.path for request in gateway.requests] == ["/v1/chat/completions"] * 2
+    assert place.result["rescued"] == 1
+    assert BYPASSED not in done.stderr
+
+
+def test_the_ollama_sdk_is_guarded_through_its_own_variable(place):
+    with Provider(tls=False) as server:
+        server.queue(Reply("cut", at="head"))
+        place.env["OLLAMA_HOST"] = f"127.0.0.1:{server.port}"
+        done = place.run(
+            python("import ollama; print(*(c.message.content for c in ollama.chat('m', stream=True)), sep='')")
+        )
+    assert (done.stdout, place.result["rescued"]) == (TEXT + "\n", 1), done.stderr
+
+
+@pytest.mark.parametrize("flags", [[], ["--token", "p@ss word"]])
+def test_a_provider_is_guarded_though_no_proxy_names_it(remote, place, flags):
+    place.env["NO_PROXY"] = ".openai.com"
+    assert place.run(ONE_CALL, *flags).stdout == "whole\n"
+    assert place.result["requests"] == 1
+
+
+def test_an_unknown_gateway_is_named_with_its_fix_and_an_agents_config_makes_it_known(remote, place):
+    command = ["env", "OPENAI_BASE_URL=https://llm.corp.test/v1", *ONE_CALL]
+    done = place.run(command)
+    assert done.stdout == "whole\n"
+    assert BYPASSED in done.stderr
+    assert "--guard-host llm.corp.test" in done.stderr
+
+    config = {"provider": {"mine": {"options": {"baseURL": "https://llm.corp.test/v1"}}}}
+    (place.folder / "opencode.json").write_text(json.dumps(config))
+    assert place.run(command).stderr == ""
+    assert place.result["requests"] == 1
+
+
+def test_a_client_that_does_not_trust_us_is_told_the_fix(remote, place):
+    done = place.run(["env", f"SSL_CERT_FILE={remote.ca_file}", *ONE_CALL])
+    assert (done.returncode, place.result["outcome"]) == (1, "command_failed")
+    assert "api.openai.com did not trust unstall's CA" in done.stderr
+
+
+def test_a_command_that_ignores_the_proxy_is_told_the_likely_causes(place):
+    done = place.run(["true"])
+    assert (done.returncode, done.stdout) == (0, "")
+    assert all(words in done.stderr for words in (BYPASSED, "Node before 22.21", "--standalone"))
+
+
+def test_a_json_log_stays_json(place):
+    lines = place.run(["true"], "--log-format", "json").stderr.splitlines()
+    assert any(BYPASSED in str(event) for event in list(map(json.loads, lines)))
+
+
+def test_a_run_inside_a_run_guards_each_stream_once(remote, place):
+    remote.default = Reply("cut", at="preamble")
+    done = place.run([*UNSTALL, "run", "--emit-result", "--", *ONE_CALL])
+    assert checked(done.stdout.splitlines()[-1])["category"] == "stall"
+    assert (done.returncode, len(remote.requests), place.result["requests"]) == (75, 2, 0)
+
+
+def test_a_run_works_where_env_is_in_force_and_serve_is_not_running(remote, place):
+    done = place.call(shell(f'eval "$(unstall env)"; {shlex.join(place.argv(ONE_CALL))}'))
+    assert (done.stdout, place.result["requests"]) == ("whole\n", 1), done.stderr
+
+
+def test_two_runs_share_a_home_and_settings_meant_for_serve(remote, place):
+    place.env |= {"UNSTALL_LISTEN": "127.0.0.1:8877", "UNSTALL_REVERSE": "127.0.0.1:9000=https://llm.corp.test"}
+    first = place.start([*AGENT, "auto", "hold", "main"])
+    assert first.stdout.readline() == "holding\n"
+    assert place.run(ONE_CALL).stdout == "whole\n"
+    assert first.communicate("\n")[0] == "whole\n"
+
+
+@pytest.mark.parametrize(("series", "flags", "code"), [("1.18", [], 0), ("1.19", ["--strict"], 77)])
+def test_the_real_opencode_stopping_on_a_denied_tool_call_is_denied(remote, tmp_path, series, flags, code):
+    agent = agents.AGENTS[f"opencode-{series}-anthropic"]
+    remote.default = agents.conversation(Reply(tool=agent.shell("touch ran")), Reply(id="2"))
+    ask_first = {"OPENCODE_CONFIG_CONTENT": json.dumps({"permission": {"bash": "ask"}})}
+    with agents.start(agent, remote, tmp_path, "--emit-result", *flags, env=ask_first) as run:
+        assert run.wait() == code, run
+    result = checked(run.read("stdout").splitlines()[-1])
+    assert [result[key] for key in ("outcome", "denied_tools", "command_exit_code")] == ["denied", 1, 0], run
+    assert not (tmp_path / "work" / "ran").exists()
+
+
+def test_the_real_opencode_carrying_on_after_a_denial_is_ok(remote, tmp_path):
+    agent = agents.AGENTS["opencode-1.19-anthropic"]
+    remote.default = agents.conversation(Reply(tool=agent.shell("touch ran")), Reply(id="2"))
+    rule = {"OPENCODE_CONFIG_CONTENT": json.dumps({"permission": {"bash": {"*": "allow", "touch *": "deny"}}})}
+    with agents.start(agent, remote, tmp_path, "--emit-result", "--strict", env=rule) as run:
+        assert run.wait() == 0, run
+    assert [run.result[key] for key in ("outcome", "denied_tools")] == ["ok", 1], run
