@@ -4,6 +4,7 @@ from tests.dialects.reading import bytewise, read, spell
 from tests.dialects.streams import DONE, STREAMS, chunk, named
 from unstall.dialects import anthropic, chat
 from unstall.dialects.classify import opens_mcp_channel
+from unstall.dialects.sse import MAX_LINES_PER_FEED
 
 TEXT = chunk(content="a")
 
@@ -49,6 +50,12 @@ def test_the_forms_that_servers_use_are_understood(raw, role):
 
 def test_events_without_blank_lines_between_them_are_not_held_back():
     assert spell(chat.ChatReader().feed(TEXT[:-1] * 2)) == "U"
+
+
+def test_a_flood_of_lines_is_passed_on_unread():
+    event = b":\n" * (MAX_LINES_PER_FEED // 5) + b"\n"
+    assert read(chat.STREAM, event * 6).roles == "HHHHU"
+    assert read(chat.STREAM, *[event] * 6).roles == "HHHHHH"
 
 
 def test_the_name_stands_in_for_a_missing_type():

@@ -14,6 +14,8 @@ COMMENT = b": keep-alive\n\n"
 PING = b'event: ping\ndata: {"type":"ping"}\n\n'
 
 MAX_EVENT_LINES = 100_000
+MAX_LINES_PER_FEED = 400_000
+"""Bounds the time for which one decompressed piece can hold up every other stream."""
 
 _DONE = b"[DONE]"
 _PINGS = (b"ping", b"keepalive", b"keep-alive", b"heartbeat")
@@ -37,6 +39,7 @@ class SseReader(Framer):
         self._kept_back = False
         self._bare_cr = False
         self._bare_json: Scanner | None = None
+        self._lines_left = MAX_LINES_PER_FEED
         self._searched = 0
         """How much of the line at the cursor is known to hold no line end."""
         self._begin_event()
@@ -78,6 +81,7 @@ class SseReader(Framer):
                 except Unreadable:
                     break
                 data = rest[1:]
+        self._lines_left = MAX_LINES_PER_FEED
         events += super().feed(data)
         self._between_events = self._seen_data and not (self._buffer or self._bare_cr or self.problem)
         return events
@@ -91,6 +95,9 @@ class SseReader(Framer):
             line = self._next_line()
             if line is None:
                 return None
+            self._lines_left -= 1
+            if self._lines_left < 0:
+                raise Unreadable("too many lines arrived at once")
             if line:
                 self._take_line(line)
             elif event := self._dispatch(self._cursor):
