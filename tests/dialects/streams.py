@@ -174,7 +174,7 @@ STREAMS = {
             line(message={"role": "assistant", "content": "", "thinking": "hm"}),
             line(message={"role": "assistant", "content": TRICKY_TEXT}),
             line(message={"role": "assistant", "tool_calls": [{"function": {"name": "ls", "arguments": {}}}]}),
-            line(done=True, prompt_eval_count=11, eval_count=7),
+            line(message={"role": "assistant", "content": ""}, done=True, prompt_eval_count=11, eval_count=7),
         ],
         "PCCcF",
         "01000",
