@@ -35,7 +35,9 @@ def test_each_try_is_signed_and_has_the_same_key(home, receiver, secret, key):
     for each in (first, second):
         assert each.headers["idempotency-key"] == each.headers["webhook-id"] == first.json["id"]
         signed = f"{each.json['id']}.{each.headers['webhook-timestamp']}.".encode() + each.body
-        assert each.headers["webhook-signature"] == "v1," + base64.b64encode(hmac.digest(key, signed, "sha256")).decode()
+        assert (
+            each.headers["webhook-signature"] == "v1," + base64.b64encode(hmac.digest(key, signed, "sha256")).decode()
+        )
 
 
 def test_a_success_counts_without_its_body(home, receiver):
@@ -126,7 +128,9 @@ def test_a_command_that_hangs_is_killed_with_its_children(home, tmp_path):
 def test_only_exit_0_is_delivery(home, command, reason):
     with notifying(home, notify_command=command, notify_give_up=0.2) as rig:
         rig.fail()
-        assert [(row.state, row.reason) for row in settled(home)] == [("undelivered" if reason else "delivered", reason)]
+        assert [(row.state, row.reason) for row in settled(home)] == [
+            ("undelivered" if reason else "delivered", reason)
+        ]
 
 
 def superset(receiver, terminal="t1"):

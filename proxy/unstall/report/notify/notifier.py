@@ -91,8 +91,9 @@ class Notifier:
                 yield
             finally:
                 try:
-                    if not self._finished:
-                        await self.finish(EXIT_WAIT_SECONDS)
+                    if not self._finished and (left := await self.finish(EXIT_WAIT_SECONDS)):
+                        extra = {"event": "outbox_left", "fields": {"undelivered": left}}
+                        logger.warning("notifications left undelivered: %d; see `unstall outbox`", left, extra=extra)
                 finally:
                     for task in tasks:
                         task.cancel()
@@ -174,20 +175,14 @@ class Notifier:
                 asyncio.get_running_loop().call_later(delay, self._due[name].set)
 
     async def _close(self) -> None:
-        if not self._targets:
-            await self._outbox.close()
-            return
         self._watcher.flush()
         for target in self._targets:
             if not target.outlives_proxy and not self._outbox.empty:
                 now, reason = self._store.clock(), "the proxy ended before it was delivered"
                 self._queue(partial(ledger.give_up, target=target.name, reason=reason, now=now, before=inf))
-        await self._sync()
+        if self._backlog:
+            await self._sync()
         await self._outbox.close()
-        if left := self._tally.own.total():
-            logger.warning(
-                "%d notification(s) are undelivered; see `unstall outbox`", left, extra={"event": "outbox_left"}
-            )
 
 
 async def _repeat(signal: asyncio.Event, work: Callable[[], Awaitable[None]], seconds: float | None = None) -> None:

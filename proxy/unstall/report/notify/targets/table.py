@@ -1,15 +1,20 @@
-"""Every kind of target."""
+"""Every kind of target. A kind's module loads only if it is asked for, which keeps start-up quick."""
 
 from collections.abc import Mapping
+from importlib import import_module
 
-from unstall.report.notify.targets import command, superset, webhook
 from unstall.report.notify.targets.base import Target
-from unstall.report.notify.targets.opencode import wake
 from unstall.settings.model import Settings
-
-BUILDERS = (webhook.build, command.build, superset.build, wake.build)
 
 
 def configured(settings: Settings, environ: Mapping[str, str]) -> list[Target]:
     """The targets that are set, each once. Raises SetupError for one that is set up wrongly."""
-    return list({target.name: target for build in BUILDERS for target in build(settings, environ)}.values())
+    # Each module has `build(settings, environ)`, which returns its targets.
+    asked_for = {
+        "webhook": settings.notify_url,
+        "command": settings.notify_command,
+        "superset": any(name.startswith("SUPERSET_") for name in environ),
+        "opencode.wake": settings.wake_opencode,
+    }
+    modules = [import_module(f"unstall.report.notify.targets.{name}") for name, asked in asked_for.items() if asked]
+    return list({target.name: target for module in modules for target in module.build(settings, environ)}.values())
