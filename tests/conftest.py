@@ -38,12 +38,12 @@ def start_proxy(request, tmp_path):
     started = []
     numbers = itertools.count(1)
 
-    def start(*flags, env=None, guard=True):
+    def start(*flags, guard=True, **options):
         for name in {"provider", "real_hosts"} & set(request.fixturenames):
             flags = ("--upstream-ca", request.getfixturevalue(name).ca_file, *flags)
         if guard and "provider" in request.fixturenames:
             flags = ("--guard-host", "127.0.0.1", "--guard-host", "localhost", *flags)
-        started.append(Proxy(tmp_path / f"proxy{next(numbers)}", *flags, env=env))
+        started.append(Proxy(tmp_path / f"proxy{next(numbers)}", *flags, **options))
         return started[-1].wait_until_listening()
 
     yield start

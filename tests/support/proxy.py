@@ -37,7 +37,7 @@ def metric_sum(admin, name, **labels):
 class Proxy:
     """Later flags beat the defaults: free ports, a home in `folder`, and a JSON log."""
 
-    def __init__(self, folder, *flags, env=None):
+    def __init__(self, folder, *flags, env=None, command=(UNSTALL,)):
         folder.mkdir(parents=True, exist_ok=True)
         flags = [str(flag) for flag in flags]
         self.home = Path(flags[flags.index("--home") + 1]) if "--home" in flags else folder / "home"
@@ -46,7 +46,7 @@ class Proxy:
         defaults = ["--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0", "--home", self.home, "--log-format", "json"]
         with self.log_file.open("w") as log:
             self.process = subprocess.Popen(
-                [UNSTALL, "serve", *defaults, *flags],
+                [*command, "serve", *defaults, *flags],
                 env=clean_environment(folder) | (env or {}),
                 stdin=subprocess.DEVNULL,
                 stdout=log,

@@ -169,7 +169,7 @@ def _quiet_mitmproxy(engine: Engine) -> Iterator[None]:
 async def hosting(engine: Engine, authority: Authority) -> AsyncIterator[Host]:
     access.check_listeners(engine.settings)
     _allow_descriptors(2 * engine.settings.max_connections + _SPARE_DESCRIPTORS)
-    server, engine_hooks = proxyserver.Proxyserver(), hooks.Hooks(engine)  # type: ignore[no-untyped-call]
+    server, engine_hooks = proxyserver.Proxyserver(), hooks.Hooks(engine)
     with _quiet_mitmproxy(engine), asyncio_utils.set_eager_task_factory():
         mitm = master.Master(options.Options())
         mitm._legacy_log_events.uninstall()

@@ -53,7 +53,7 @@ class ClientEndpoint(Http1Server):
             return self._discard(event)
         if isinstance(event, events.DataReceived) and self.state != self.passthrough:
             return self._receive(event)
-        return super()._handle_event(event)  # type: ignore[no-any-return]
+        return super()._handle_event(event)
 
     def _receive(self, event: events.DataReceived) -> CommandGenerator[None]:
         settings = self._engine.settings

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import Optional
+from typing import Any, Optional
 
 from mitmproxy import ctx, exceptions
 from mitmproxy.addonmanager import Loader
@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 
 type Services = Callable[[Engine, Path, Address | None], AbstractAsyncContextManager[None]]
 
+_TEXT: Any = Optional[str]  # noqa: UP045 (mitmproxy compares option types with this spelling)
 # For listening, chaining, certificates and what to decrypt, mitmproxy's own options apply.
 _GROUPS = (Group.LIMITS, Group.RESCUE, Group.CAPACITY, Group.REPORTING, Group.NOTIFICATIONS)
 _NAMES = [name for name, spec in SPECS.items() if spec.group in _GROUPS] + [
@@ -62,7 +63,7 @@ class Script:
         self._stop = asyncio.Event()
 
     def load(self, loader: Loader) -> None:
-        loader.add_option(_option("config"), Optional[str], None, "unstall's TOML config file.")  # noqa: UP045
+        loader.add_option(_option("config"), _TEXT, None, "unstall's TOML config file.")
         for name in _NAMES:
             spec = SPECS[name]
             if spec.parse is values.switch:
@@ -70,7 +71,7 @@ class Script:
             elif spec.many:
                 loader.add_option(_option(name), Sequence[str], [], spec.help)
             else:
-                loader.add_option(_option(name), Optional[str], None, spec.help)  # noqa: UP045
+                loader.add_option(_option(name), _TEXT, None, spec.help)
 
     def configure(self, updated: Collection[str]) -> None:
         ours = {name for name in updated if name.startswith(_option(""))}

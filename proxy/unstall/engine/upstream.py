@@ -62,7 +62,7 @@ class Upstream:
         if not isinstance(holder.child_layer, UpstreamEndpoint):
             endpoint = holder.child_layer = UpstreamEndpoint(holder.context)
             endpoint.state = endpoint.read_headers
-            holder._handle_event = endpoint.handle_event  # type: ignore[method-assign]
+            holder._handle_event = endpoint.handle_event
         self.endpoint = holder.child_layer
 
     def send(self, event: HttpEvent) -> CommandGenerator[None]:

@@ -1,0 +1,102 @@
+"""Limits on what a client may send or hold, and shutdown."""
+
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+
+from tests.engine.helpers import ask, connect, dial, fetch, read_all
+from tests.support.proxy import wait_until
+from unstall.rehearsal.replies import Reply
+from unstall.rehearsal.requests import sample
+from unstall.rehearsal.script import Gate, Head, Script
+
+CHAT = sample("chat")
+WHOLE = Reply().body("chat")
+
+
+@pytest.mark.parametrize("sized", [True, False])
+@pytest.mark.parametrize(("size", "status"), [(1 << 20, 200), (20 << 20, 413)])
+def test_a_request_over_the_size_limit_gets_413(provider, start_proxy, size, status, sized):
+    pieces = [b"x" * (1 << 16)] * (size >> 16)
+    with start_proxy("--max-request-size", "1MiB").client() as client:
+        response = client.post(f"{provider.url}/upload", content=b"".join(pieces) if sized else iter(pieces))
+    assert (response.status_code, len(provider.requests)) == (status, status == 200)
+
+
+def test_a_head_over_the_size_limit_gets_431_even_if_it_never_ends(provider, start_proxy):
+    proxy = start_proxy("--max-header-size", "8KiB")
+    with proxy.client() as client:
+        statuses = [fetch(client, provider.url, headers={"x-long": "a" * size}).status for size in (7000, 9000)]
+    assert statuses == [200, 431]
+    assert ask(proxy.address, b"GET http://a.test/ HTTP/1.1\r\nx: " + b"a" * 20_000)[1].startswith(b"HTTP/1.1 431")
+
+
+def test_a_client_over_the_connection_limit_gets_503_until_there_is_room(provider, start_proxy):
+    proxy, target = start_proxy("--max-connections", "2"), f"127.0.0.1:{provider.port}"
+    held = [connect(proxy, target) for _ in range(3)]
+    assert [head[9:12] for _, head in held] == [b"200", b"200", b"503"]
+    for sock, _ in held:
+        sock.close()
+    wait_until(lambda: connect(proxy, target)[1][9:12] == b"200")
+
+
+@pytest.mark.parametrize(
+    "sent", [b"", b"POST http://a.test/ HTT", b"POST http://a.test/ HTTP/1.1\r\ncontent-length: 9\r\n\r\nhalf"]
+)
+def test_a_client_that_never_finishes_its_request_is_dropped(start_proxy, sent):
+    sock = dial(start_proxy("--slow-client-timeout", "0.5").address)
+    sock.sendall(sent)
+    with pytest.raises(ConnectionResetError):
+        read_all(sock)
+
+
+def test_a_client_that_waits_for_a_slow_answer_is_not_dropped(provider, start_proxy):
+    provider.queue(Reply(pause=4))
+    with start_proxy("--slow-client-timeout", "2").client() as client:
+        assert fetch(client, provider.url).body == WHOLE
+
+
+def test_a_client_that_stops_reading_is_dropped(provider, start_proxy):
+    proxy = start_proxy("--slow-client-timeout", "2")
+    provider.queue(Script([Head(), *[b"x" * 60_000] * 1000]))
+    with proxy.client() as client, client.stream("GET", f"{provider.url}/feed"):
+        wait_until(lambda: proxy.events("slow_client"))
+        wait_until(lambda: provider.open_connections == 0)
+    assert proxy.metric("unstall_requests_total", outcome="cancelled") == 1
+
+
+def refuses_connections(proxy):
+    try:
+        dial(proxy.address).close()
+    except ConnectionError:
+        return True
+    return False
+
+
+def test_on_sigterm_each_of_50_streams_finishes_whole_or_gets_its_ending(provider, start_proxy):
+    proxy, gate = start_proxy("--drain-timeout", "4"), Gate()
+    provider.queue(*[Reply(gate=gate)] * 30, *[Reply("silence")] * 15, *[Reply("no_head")] * 5)
+    with proxy.client() as client, proxy.client() as idle, ThreadPoolExecutor(50) as pool:
+        futures = [pool.submit(fetch, client, provider.url) for _ in range(50)]
+        provider.wait_for_requests(50)
+        fetch(idle, provider.url)
+        proxy.process.send_signal(signal.SIGTERM)
+        wait_until(lambda: refuses_connections(proxy))
+        gate.open()
+        assert fetch(idle, provider.url).status == 503
+        assert httpx.get(f"{proxy.admin_url}/healthz", trust_env=False).status_code == 503
+        results = [future.result() for future in futures]
+    assert sum(result.whole and result.body == WHOLE for result in results) == 30
+    assert sum(not result.whole and b'data: {"error"' in result.body for result in results) == 15
+    assert sum(result.status == 504 and result.whole for result in results) == 5
+    assert (proxy.process.wait(30), len(provider.requests)) == (0, 51)
+
+
+def test_shutdown_does_not_wait_for_idle_connections(provider, start_proxy):
+    proxy = start_proxy("--drain-timeout", "10m")
+    with proxy.client() as client:
+        fetch(client, provider.url)
+        proxy.process.send_signal(signal.SIGTERM)
+        assert proxy.process.wait(60) == 0

@@ -1,0 +1,33 @@
+from unstall.engine.clock import AwakeClock
+
+
+class Machine:
+    def __init__(self):
+        self.monotonic = self.wall = 1000.0
+        self.clock = AwakeClock(lambda: self.monotonic, lambda: self.wall)
+
+    def pass_time(self, monotonic, wall):
+        self.monotonic += monotonic
+        self.wall += wall
+
+
+def test_a_process_that_runs_keeps_true_time():
+    machine = Machine()
+    for _ in range(400):
+        machine.pass_time(0.25, 0.25)
+        assert not machine.clock.beat()
+    assert machine.clock.now() == 100
+
+
+def test_an_hour_of_being_stopped_counts_as_one_second_even_before_the_next_beat():
+    machine = Machine()
+    machine.pass_time(3600, 3600)
+    assert machine.clock.now() == 1
+    assert machine.clock.beat()
+    assert machine.clock.now() == 1
+
+
+def test_sleep_that_only_the_wall_clock_saw_is_noticed():
+    machine = Machine()
+    machine.pass_time(0.25, 3600)
+    assert (machine.clock.beat(), machine.clock.now()) == (True, 0.25)

@@ -1,0 +1,99 @@
+"""Responses over a WebSocket: timers run for each turn, and only then."""
+
+import json
+import time
+
+import pytest
+from websockets.exceptions import ConnectionClosed
+from websockets.sync.client import connect
+
+from tests.support.proxy import wait_until
+from unstall.rehearsal.replies import TEXT, Reply
+from unstall.rehearsal.script import Script, Stop
+
+TURN = json.dumps({"type": "response.create", "model": "gpt-5", "input": []})
+
+
+def open_socket(proxy, provider, path="/v1/responses", **options):
+    url = f"wss://127.0.0.1:{provider.port}{path}"
+    return connect(url, proxy=proxy.url, ssl=proxy.context(), user_agent_header="codex_exec/0.177.3", **options)
+
+
+def take_turn(socket):
+    """The turn's events, and the close code if the socket closed first."""
+    socket.send(TURN)
+    events = []
+    try:
+        while not events or events[-1]["type"] not in ("response.completed", "error"):
+            events.append(json.loads(socket.recv(30)))
+    except ConnectionClosed as closed:
+        return events, closed.rcvd.code
+    return events, None
+
+
+def text_of(events):
+    return "".join(event["delta"] for event in events if event["type"] == "response.output_text.delta")
+
+
+@pytest.mark.parametrize("flags", [[], ["--hold", "all"], ["--watch-only"]])
+def test_a_socket_may_idle_between_turns(provider, start_proxy, flags):
+    proxy = start_proxy("--idle-timeout", "1", *flags)
+    with open_socket(proxy, provider) as socket:
+        first, _ = take_turn(socket)
+        time.sleep(2.5)
+        assert proxy.api("/api/flows") == []
+        assert take_turn(socket) == (first, None)
+    assert text_of(first) == TEXT
+    assert (proxy.metric("unstall_stalls_total"), proxy.metric("unstall_tokens_total", direction="output")) == (0, 14)
+
+
+@pytest.mark.parametrize(
+    ("fault", "kind"),
+    [("silence", "idle"), ("heartbeats", "no_progress"), ("cut", "cut"), ("reset", "cut"), ("truncated", "truncated")],
+)
+def test_a_stalled_turn_is_closed_with_1011_and_never_sent_twice(provider, start_proxy, fault, kind):
+    proxy = start_proxy("--idle-timeout", "1.5")
+    provider.queue(Reply(fault, pause=0.2))
+    with open_socket(proxy, provider) as socket:
+        events, code = take_turn(socket)
+    assert (code, len(provider.requests)) == (1011, 1)
+    assert TEXT.startswith(text_of(events) or "nothing")
+    assert [(line["kind"], line["remedy"]) for line in wait_until(lambda: proxy.events("stall"))] == [
+        (kind, "close_1011")
+    ]
+    wait_until(lambda: provider.open_connections == 0)
+
+
+def test_hold_all_shows_nothing_of_a_stalled_turn_but_fillers(provider, start_proxy):
+    proxy = start_proxy("--idle-timeout", "1.5", "--hold", "all", "--filler-interval", "0.3")
+    provider.queue(Reply("silence", at="answer"))
+    with open_socket(proxy, provider) as socket:
+        events, code = take_turn(socket)
+    assert ({event["type"] for event in events}, code) == ({"ping"}, 1011)
+
+
+def test_a_providers_error_ends_the_turn_but_not_the_socket(provider, start_proxy):
+    proxy = start_proxy()
+    provider.queue(Script([b'{"type":"error","status":429,"error":{"code":"rate_limit_exceeded"}}']))
+    with open_socket(proxy, provider) as socket:
+        assert take_turn(socket)[0][-1]["status"] == 429
+        assert text_of(take_turn(socket)[0]) == TEXT
+    assert proxy.metric("unstall_provider_errors_total", category="rate_limit") == 1
+
+
+def test_a_client_that_leaves_in_mid_turn_has_cancelled_it(provider, start_proxy):
+    proxy = start_proxy()
+    provider.queue(Reply("silence"))
+    with open_socket(proxy, provider) as socket:
+        socket.send(TURN)
+        socket.recv(30)
+    wait_until(lambda: proxy.metric("unstall_requests_total", outcome="cancelled") == 1)
+    wait_until(lambda: provider.open_connections == 0)
+
+
+@pytest.mark.parametrize(("stop", "code"), [(Stop.CLOSE, 1000), (Stop.RESET, 1011)])
+def test_another_kind_of_socket_is_not_timed_but_its_death_shows(provider, start_proxy, stop, code):
+    proxy = start_proxy("--idle-timeout", "1")
+    provider.queue(Script([2.5, b'{"type":"hello"}', 0.2, stop]))
+    with open_socket(proxy, provider, "/v1/realtime") as socket:
+        assert take_turn(socket) == ([{"type": "hello"}], code)

@@ -1,0 +1,71 @@
+"""Names for providers, clients and conversations."""
+
+import pytest
+
+from unstall.guard.identity import clip, conversation
+from unstall.guard.profiles import profile_for
+from unstall.guard.providers import ProviderNames, known_provider
+
+
+@pytest.mark.parametrize(
+    ("host", "name"),
+    [
+        ("api.openai.com", "openai"),
+        ("chatgpt.com", "openai"),
+        ("us-east5-aiplatform.googleapis.com", "vertex"),
+        ("bedrock-runtime.eu-west-1.amazonaws.com", "bedrock"),
+        ("mine.openai.azure.com", "azure"),
+        ("api.openai.com.example.net", None),
+        ("auth.openai.com", None),
+        ("s3.amazonaws.com", None),
+    ],
+)
+def test_only_the_providers_api_hosts_are_known(host, name):
+    assert known_provider(host) == name
+
+
+def test_the_provider_label_has_at_most_100_values_and_keeps_room_for_known_hosts():
+    names = ProviderNames()
+    given = {names.name(f"host{number}.test") for number in range(500)}
+    assert "other" in given
+    assert 80 < len(given) < 100
+    assert (names.name("host0.test"), names.name("api.x.ai")) == ("host0.test", "xai")
+
+
+@pytest.mark.parametrize(
+    ("user_agent", "name"),
+    [
+        ("opencode/1.19.5 ai-sdk/provider-utils/4.0", "opencode"),
+        ("codex_cli_rs/0.177.3", "codex"),
+        ("AsyncAzureOpenAI/Python 3.76.1", "openai-python"),
+        ("AnthropicBedrock/JS 1.25.0", "anthropic-js"),
+        ("My-Tool/2 <b>", "my-tool"),
+        ("\x1b[31m", "unknown"),
+    ],
+)
+def test_a_client_is_known_by_its_user_agent(user_agent, name):
+    assert profile_for(user_agent).name == name
+
+
+@pytest.mark.parametrize(
+    ("headers", "expected"),
+    [
+        ({}, (None, None)),
+        ({"x-claude-code-session-id": "s"}, ("s", None)),
+        ({"x-claude-code-session-id": "s", "x-claude-code-agent-id": "a"}, ("a", "s")),
+        (
+            {"x-claude-code-session-id": "s", "x-claude-code-agent-id": "b", "x-claude-code-parent-agent-id": "a"},
+            ("b", "a"),
+        ),
+        ({"session-id": "s", "thread-id": "s"}, ("s", None)),
+        ({"session-id": "s", "thread-id": "t"}, ("t", "s")),
+        ({"x-session-id": "c", "x-parent-session-id": "p"}, ("c", "p")),
+        ({"x-session-id": "p", "x-opencode-session-id": "c", "x-opencode-parent-session-id": "p"}, ("c", "p")),
+    ],
+)
+def test_conversations_and_subagents_are_told_apart(headers, expected):
+    assert conversation(headers) == expected
+
+
+def test_text_from_the_wire_is_bounded_and_can_be_stored():
+    assert clip("\udcff" + "x" * 1000).encode() == b"?" + b"x" * 199
