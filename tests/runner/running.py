@@ -4,12 +4,13 @@ import json
 import os
 import subprocess
 import sys
-import time
 from contextlib import suppress
 from pathlib import Path
 
 import jsonschema
 import psutil
+
+from tests.support.proxy import wait_until
 
 DOCS = Path(__file__).parents[2] / "docs"
 SCHEMA = json.loads((DOCS / "result.schema.json").read_text())
@@ -34,11 +35,7 @@ def checked(text):
 
 
 def until(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.02)
-    return found
+    return wait_until(condition, PATIENCE)
 
 
 def state(pid):

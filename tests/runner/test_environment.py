@@ -92,7 +92,12 @@ def test_env_prints_the_same_where_it_is_in_force_and_keeps_the_users_proxy_for_
     assert (place.folder / "first").read_text() == (place.folder / "second").read_text()
 
 
-def test_env_refuses_an_address_with_no_port(place):
-    done = place.call([*UNSTALL, "env", "--listen", "127.0.0.1:0"])
+@pytest.mark.parametrize(
+    ("name", "value", "named"),
+    [("UNSTALL_LISTEN", "127.0.0.1:0", "--listen"), ("HTTPS_PROXY", "socks5://proxy.corp.test", "HTTPS_PROXY")],
+)
+def test_env_prints_nothing_that_would_break_the_shell(place, name, value, named):
+    place.env[name] = value
+    done = place.call([*UNSTALL, "env"])
     assert (done.returncode, done.stdout) == (2, "")
-    assert "--listen" in done.stderr
+    assert named in done.stderr

@@ -8,7 +8,8 @@ import time
 
 import pytest
 
-from tests.runner.running import PATIENCE, checked, python, shell, until
+from tests.runner.running import AGENT, PATIENCE, checked, python, shell, until
+from unstall.rehearsal.replies import Reply
 from unstall.runner import denials
 from unstall.runner.denials import Denials
 
@@ -66,6 +67,14 @@ def test_output_passes_as_it_comes_and_the_result_gets_a_line_of_its_own(place):
     rest, last = process.communicate("\n", PATIENCE)[0].splitlines()
     assert rest == " and last"
     assert checked(last) == place.result
+
+
+def test_in_one_stream_the_provider_line_is_whole_and_the_result_is_last(place, fake):
+    fake.default = Reply(error="overloaded")
+    command = [*shell('"$@" >/dev/null; printf half >&2'), "sh", *AGENT, "0", "main"]
+    *_, said, last = place.run(command, "--emit-result", stderr=subprocess.STDOUT).stdout.splitlines()
+    assert said.startswith("PROVIDER_RETRYABLE: ")
+    assert checked(last)["retryable"]
 
 
 def test_binary_output_reaches_a_slow_reader_whole_through_a_non_blocking_pipe(place):

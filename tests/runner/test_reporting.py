@@ -34,7 +34,7 @@ def test_a_failure_that_the_agent_got_over_is_not_reported(place, fake, hook):
 def test_what_could_not_be_delivered_is_counted_and_said_before_the_last_line(place, fake, hook):
     fake.default = Reply(error="overloaded")
     hook.default = Script([Head(500, {"content-length": "0"})])
-    *_, said, last = place.run([*AGENT, "auto", "main"], "--notify-url", hook.url).stderr.splitlines()
+    *_, said, _, last = place.run([*AGENT, "auto", "main"], "--notify-url", hook.url).stderr.splitlines()
     assert place.result["undelivered"] == 1
     assert said.startswith("unstall: 1 notification not delivered")
     assert last.startswith("PROVIDER_RETRYABLE: ")

@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from tests.runner.running import AGENT, UNSTALL, checked, python, shell
+from tests.runner.running import AGENT, UNSTALL, checked, python, shell, until
 from tests.support import agents
 from tests.support.netns import isolated
 from unstall.rehearsal.provider import Provider
@@ -97,6 +97,23 @@ def test_a_run_inside_a_run_guards_each_stream_once(remote, place):
 def test_a_run_works_where_env_is_in_force_and_serve_is_not_running(remote, place):
     done = place.call(shell(f'eval "$(unstall env)"; {shlex.join(place.argv(ONE_CALL))}'))
     assert (done.stdout, place.result["requests"]) == ("whole\n", 1), done.stderr
+
+
+@pytest.mark.parametrize("before", ["", 'eval "$(unstall env)";'], ids=["plain", "after env"])
+def test_the_users_own_proxy_is_chained_to_but_for_their_no_proxy(remote, place, start_proxy, before):
+    corporate = start_proxy("--upstream-ca", remote.ca_file, "--watch-only")
+    place.env |= {"HTTPS_PROXY": corporate.url, "NODE_EXTRA_CA_CERTS": str(corporate.ca_file)}
+    for no_proxy in ("git.corp.test", ".openai.com"):
+        place.env["NO_PROXY"] = no_proxy
+        assert place.call(shell(before + shlex.join(place.argv(ONE_CALL)))).stdout == "whole\n"
+        assert until(lambda: corporate.metric("unstall_requests_total")) == place.result["requests"] == 1
+
+
+def test_env_sends_a_shells_programs_through_serve(remote, place, start_proxy):
+    served = start_proxy("--upstream-ca", remote.ca_file, "--home", place.env["UNSTALL_HOME"])
+    done = place.call(shell(f'eval "$(unstall env --listen {served.address})"; {shlex.join(ONE_CALL)}'))
+    assert done.stdout == "whole\n"
+    assert until(lambda: served.metric("unstall_requests_total", outcome="ok")) == 1
 
 
 def test_two_runs_share_a_home_and_settings_meant_for_serve(remote, place):

@@ -19,7 +19,7 @@ def register(app: typer.Typer) -> None:
 @with_settings(*(name for name in SPECS if name != "drain_timeout"))
 def run(
     settings: Settings,
-    command: Annotated[list[str] | None, typer.Argument(metavar="-- COMMAND...", show_default=False)] = None,
+    command: Annotated[list[str] | None, typer.Argument(metavar="COMMAND", help="The command, after --.")] = None,
     result: Annotated[
         str | None, typer.Option(metavar="FILE", help="Write how the run ended, as JSON.", rich_help_panel=PANEL)
     ] = None,
@@ -39,6 +39,7 @@ def run(
     """Run one command behind a private proxy.
 
     Exits with the command's own code, or with 75 if it failed on a provider failure that is worth a retry.
+
     The proxy and its admin page take free ports, unless --listen and --admin are given here.
     """
     if not command:

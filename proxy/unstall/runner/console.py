@@ -8,7 +8,7 @@ from pathlib import Path
 from unstall.report import log as logs
 from unstall.report.text import escape
 from unstall.runner import files
-from unstall.runner.output import write_all
+from unstall.runner.output import STDOUT, write_all
 from unstall.settings.model import Settings
 
 log = logging.getLogger(__name__)
@@ -29,11 +29,32 @@ class Console:
         if self._json:
             log.warning("%s", message, extra={"event": "run"})
         else:
-            self.line(f"unstall: {message}")
+            self._line(f"unstall: {message}")
 
-    def line(self, text: str) -> None:
+    def finish(self, last_line: str | None, result: bytes | None) -> None:
+        """End stderr with that line and stdout with the result. Where they are one stream, the result is last."""
+        merged = False
+        with suppress(OSError):
+            merged = os.path.sameopenfile(STDOUT, STDERR)
+        if result and not merged:
+            self._emit(result)
+        if last_line:
+            # The command may have left half a line, and wrappers look for ours at the start of one.
+            self._line("")
+            self._line(last_line)
+        if result and merged:
+            self._emit(result)
+
+    def _emit(self, result: bytes) -> None:
         logs.flush()
-        # After a hang-up there is nowhere left to say anything, and the result must still be written.
+        try:
+            write_all(STDOUT, result)
+        except OSError as error:
+            self.say(f"cannot add the result to stdout: {error.strerror}")
+
+    def _line(self, text: str) -> None:
+        logs.flush()
+        # After a hang-up there is nowhere left to say anything.
         with suppress(OSError):
             write_all(STDERR, f"{escape(text)}\n".encode())
 

@@ -7,7 +7,9 @@ from unstall.ca import authority
 from unstall.errors import SetupError
 from unstall.runner import inherited
 from unstall.runner.environment import proxy_variables
+from unstall.settings import values
 from unstall.settings.model import Settings, flag_name, variable_name
+from unstall.settings.parse import parse_value
 
 
 def exports(settings: Settings, environ: Mapping[str, str]) -> str:
@@ -30,7 +32,8 @@ def _upstream_proxy(settings: Settings, theirs: Mapping[str, str], ours: str) ->
     if source and (source != variable or variable in theirs):
         return None
     proxy = theirs.get("https_proxy") or theirs.get("HTTPS_PROXY")
-    return proxy if proxy != ours else None
+    # Checked now, or every unstall command in that shell would refuse the variable.
+    return parse_value(values.proxy_url, proxy, "HTTPS_PROXY") if proxy and proxy != ours else None
 
 
 def quoted(value: str) -> str:

@@ -15,7 +15,6 @@ from unstall.runner import environment, inherited, messages, routes
 from unstall.runner.child import supervising
 from unstall.runner.console import Console
 from unstall.runner.files import ResultFile
-from unstall.runner.output import STDOUT, write_all
 from unstall.runner.result import Ending, Result
 from unstall.runner.runs import Runs
 from unstall.settings.model import Settings, variable_name
@@ -63,17 +62,19 @@ async def _run(job: Job, settings: Settings, console: Console) -> int:
             # It came during the deliveries. A 75 would have the caller start again after being told to stop.
             ending = Ending(ending.code, signal=supervisor.interrupt.number, running=False)
         result = _result(job, ending, runs, store, undelivered, time.monotonic() - began)
-        _publish(job, result, runs, console)
+        line = msgspec.json.encode(result) + b"\n"
+        if job.result_file:
+            _save(line, job.result_file, console)
         log_file = console.close_log()
         if console.terminal and (result.requests or log_file):
             console.say(messages.summary(result, log_file))
         if runs.started:
-            for line in messages.bypass(store.totals, job.command, proxy.authority.cert):
-                console.say(line)
+            for note in messages.bypass(store.totals, job.command, proxy.authority.cert):
+                console.say(note)
         if undelivered:
             console.say(messages.undelivered(undelivered))
-        if ending.cause:
-            console.line(messages.last_line(result, ending.cause))
+        last_line = messages.last_line(result, ending.cause) if ending.cause else None
+        console.finish(last_line, line if job.emit_result and not runs.stdout_stuck else None)
         return result.exit_code
 
 
@@ -101,17 +102,8 @@ def _result(job: Job, ending: Ending, runs: Runs, store: Store, undelivered: int
     )
 
 
-def _publish(job: Job, result: Result, runs: Runs, console: Console) -> None:
-    line = msgspec.json.encode(result) + b"\n"
-    if job.result_file:
-        try:
-            job.result_file.write(line)
-        except OSError as error:
-            console.say(
-                f"cannot write {job.result_file.path} ({error.strerror}). It would hold: {line.decode().strip()}"
-            )
-    if job.emit_result and not runs.stdout_stuck:
-        try:
-            write_all(STDOUT, line)
-        except OSError as error:
-            console.say(f"cannot add the result to stdout: {error.strerror}")
+def _save(line: bytes, file: ResultFile, console: Console) -> None:
+    try:
+        file.write(line)
+    except OSError as error:
+        console.say(f"cannot write {file.path} ({error.strerror}). It would hold: {line.decode().strip()}")
