@@ -29,7 +29,7 @@ RUN python3 -c "import compileall, re, sysconfig; compileall.compile_dir(sysconf
  && install --directory --owner 8877 --group 8877 /var/lib/unstall /var/lib/unstall/trust
 COPY --from=build /opt/unstall /opt/unstall
 COPY --chmod=644 deploy/healthcheck.py /opt/unstall/healthcheck.py
-# The proxy stays on loopback, which the agent shares. Admin faces outward for probes and Prometheus.
+# The proxy stays on loopback, which a pod's containers share. Admin faces outward for probes and Prometheus.
 ENV PATH=/opt/unstall/bin:$PATH \
     TMPDIR=/var/lib/unstall \
     UNSTALL_HOME=/var/lib/unstall \

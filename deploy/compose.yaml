@@ -13,6 +13,9 @@ services:
     # Longer than --drain-timeout, which Docker's 10 s is not.
     stop_grace_period: 35s
     environment:
+      # On the network, not a shared loopback: a container that joins another's network loses it when that one restarts.
+      - UNSTALL_LISTEN=0.0.0.0:8877
+      - UNSTALL_TOKEN=${UNSTALL_TOKEN:?set it first, for example to the output of openssl rand -hex 16}
       # Passed on from your shell, if they are set there.
       - UNSTALL_NOTIFY_URL
       - UNSTALL_NOTIFY_SECRET
@@ -26,16 +29,15 @@ services:
     image: curlimages/curl
     entrypoint: [sh, -c, "while :; do curl -sS https://api.openai.com/v1/models; sleep 60; done"]
     init: true
-    # Sharing the sidecar's loopback keeps the proxy off the network, so it needs no token.
-    network_mode: service:unstall
     depends_on:
-      unstall: {condition: service_healthy, restart: true}
+      unstall: {condition: service_healthy}
     environment:
-      HTTPS_PROXY: &proxy http://127.0.0.1:8877
+      HTTPS_PROXY: &proxy http://unstall:${UNSTALL_TOKEN}@unstall:8877
       https_proxy: *proxy
       HTTP_PROXY: *proxy
       http_proxy: *proxy
-      NO_PROXY: &direct localhost,127.0.0.1,::1
+      # The proxy refuses loopback and link-local addresses to other containers.
+      NO_PROXY: &direct localhost,127.0.0.1,::1,169.254.169.254
       no_proxy: *direct
       NODE_USE_ENV_PROXY: "1"
       SSL_CERT_FILE: &bundle /etc/unstall/bundle.pem

@@ -112,14 +112,6 @@ sources = [pathlib.Path(os.__file__).with_name("ssl.py"), *pathlib.Path(sys.pref
 missing = [str(path) for path in sources if not os.path.exists(importlib.util.cache_from_source(path))]
 sys.exit(f"not compiled: {missing[:5]}" if missing else 0)'
 
-step "pinned versions"
-run python -c '
-import importlib.metadata, re, sys
-plain = lambda text: re.sub("[-_]", "-", text).lower()
-pins = {plain(pin) for pin in re.findall(r"^\S+==[^\s;]+", sys.argv[1], re.M)}
-installed = {plain(f"{each.name}=={each.version}") for each in importlib.metadata.distributions() if each.name != "unstall"}
-sys.exit(f"not pinned: {installed - pins}" if installed - pins else 0)' "$(cat constraints.txt)"
-
 step "unstall demo"
 run unstall demo
 
@@ -153,5 +145,14 @@ step "the init container loads the redirect"
 init=("${in_pod[@]}" "${buildah[@]}" run --network host --cap-add NET_ADMIN "$redirect")
 "${init[@]}" "${load_rules[@]}"
 "${init[@]}" nft list table inet unstall | grep "redirect to :8879"
+
+step "pinned versions"
+run python -c '
+import importlib.metadata, re, sys
+plain = lambda text: re.sub("[-_.]", "-", text).lower()
+pins = {plain(pin) for pin in re.findall(r"^\S+==[^\s;]+", sys.argv[1], re.M)}
+installed = (f"{each.name}=={each.version}" for each in importlib.metadata.distributions() if each.name != "unstall")
+loose = [package for package in installed if plain(package) not in pins]
+sys.exit(f"missing from constraints.txt: {loose}" if loose else 0)' "$(cat constraints.txt)"
 
 echo "image-test: passed; /opt/unstall takes $(du -sm "$root/opt/unstall" | cut -f1) MiB"

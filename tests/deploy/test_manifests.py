@@ -32,6 +32,7 @@ POD = read("kubernetes/agent.yaml")["spec"]["template"]
 [SIDECAR], [AGENT] = POD["spec"]["initContainers"], POD["spec"]["containers"]
 REDIRECT, PATCHED_SIDECAR = read("transparent/patch.yaml")["spec"]["template"]["spec"]["initContainers"]
 SERVICES = read("compose.yaml")["services"]
+COMPOSE_ENV = dict(line.partition("=")[::2] for line in SERVICES["unstall"]["environment"])
 
 
 @pytest.mark.parametrize("version", ["1.33", "1.37"])
@@ -51,19 +52,26 @@ def test_the_compose_file_fits_the_specification():
     schema, compose = get_builtin_schema("vendor.compose-spec"), read("compose.yaml")
     validate(compose, schema)
 
-    compose["services"]["agent"]["netwrok_mode"] = "none"
+    compose["services"]["agent"]["read_olny"] = True
     with pytest.raises(ValidationError):
         validate(compose, schema)
 
 
 def test_every_unstall_variable_is_a_setting():
-    named = {*IMAGE_ENV, *variables(SIDECAR), *variables(PATCHED_SIDECAR), *SERVICES["unstall"]["environment"]}
+    named = {*IMAGE_ENV, *variables(SIDECAR), *variables(PATCHED_SIDECAR), *COMPOSE_ENV}
     assert named <= set(map(variable_name, SPECS))
 
 
-@pytest.mark.parametrize("environ", [variables(AGENT), SERVICES["agent"]["environment"]], ids=["kubernetes", "compose"])
-def test_the_agent_is_pointed_at_the_proxy_and_the_bundle(environ):
-    assert environ["HTTPS_PROXY"] == environ["https_proxy"] == f"http://{IMAGE.listen}"
+@pytest.mark.parametrize(
+    ("environ", "proxy"),
+    [
+        (variables(AGENT), IMAGE.listen),
+        (SERVICES["agent"]["environment"], f"unstall:${{UNSTALL_TOKEN}}@unstall:{load(None, COMPOSE_ENV).listen.port}"),
+    ],
+    ids=["kubernetes", "compose"],
+)
+def test_the_agent_is_pointed_at_the_proxy_and_the_bundle(environ, proxy):
+    assert environ["HTTPS_PROXY"] == environ["https_proxy"] == f"http://{proxy}"
     assert {environ.get(name) for name in CA_VARIABLES} == {"/etc/unstall/bundle.pem"}
 
 
