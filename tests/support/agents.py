@@ -10,6 +10,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from websockets.sync.client import connect
+
 from tests.support import needs
 from unstall.rehearsal.replies import Reply, ToolCall
 from unstall.rehearsal.requests import Dialect
@@ -28,6 +30,10 @@ class Launch:
 
 class Agent:
     """`recipe` gives the command and its variables, `shell` a call of its shell tool, `answer` what it printed."""
+
+    def transcript(self, stdout):
+        """The model's text of every turn."""
+        return self.answer(stdout)
 
     def launch(self, folder, prompt=PROMPT):
         if [name for _, name in socket.if_nameindex() if name != "lo" and _is_up(name)]:
@@ -68,6 +74,10 @@ class ClaudeCode(Agent):
 
     def answer(self, stdout):
         return "".join(event.get("result", "") for event in json_lines(stdout) if event["type"] == "result")
+
+    def transcript(self, stdout):
+        messages = [event["message"] for event in json_lines(stdout) if event["type"] == "assistant"]
+        return "".join(block.get("text", "") for message in messages for block in message["content"])
 
 
 @dataclass(frozen=True)
@@ -174,6 +184,22 @@ def conversation(*replies):
         return reply(request) if callable(reply) else reply
 
     return pick
+
+
+def repeat(request, proxy):
+    """Send a real client's request again through this proxy, and return the bytes that the client would have read."""
+    url = f"https://{request.headers['host']}{request.target}"
+    headers = {name: value for name, value in request.headers.items() if name in ("user-agent", "content-encoding")}
+    if not request.websocket:
+        with proxy.client() as client:
+            return client.post(url, headers=headers, content=request.body).content
+    options = {"proxy": proxy.url, "ssl": proxy.context(), "user_agent_header": headers["user-agent"]}
+    with connect(url.replace("https", "wss", 1), **options) as sock:
+        sock.send(request.body.decode())
+        received = ""
+        while "response.completed" not in received:
+            received += sock.recv(30)
+        return received.encode()
 
 
 @dataclass

@@ -86,11 +86,11 @@ def _invoke_stream(answer: Answer) -> Stream[bytes]:
     return events.map(_chunk)
 
 
-# Bedrock models no heartbeat. Its SDKs skip a frame whose type they do not know.
-_UNKNOWN_FRAME = _frame("event", "ping", {})
+# Bedrock models no heartbeat. The nearest thing that it sends is a delta with no text.
+_EMPTY_DELTA = _frame("event", "contentBlockDelta", {"contentBlockIndex": 0, "delta": {"text": ""}})
 _ID = "x-amzn-requestid"
 
-CONVERSE = Format(_CONTENT_TYPE, _converse_stream, _converse, _refusal, _error_events, _UNKNOWN_FRAME, _ID)
+CONVERSE = Format(_CONTENT_TYPE, _converse_stream, _converse, _refusal, _error_events, _EMPTY_DELTA, _ID)
 INVOKE = Format(
     _CONTENT_TYPE, _invoke_stream, anthropic.message, _refusal, _error_events, _chunk({"type": "ping"}), _ID
 )

@@ -1,0 +1,100 @@
+"""Each real agent, under `unstall run` and at its provider's real host name, survives each way a stream can stall.
+
+Starting an agent costs seconds, so one run meets several faults, one in each turn of a conversation.
+"""
+
+import re
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+
+from tests.support import agents
+from tests.support.agents import AGENTS, json_lines
+from unstall.rehearsal.replies import Reply
+
+LIMITS = ("--idle-timeout", "1.5", "--progress-timeout", "2", "--header-timeout", "30")
+ANSWER = "All the steps are done, and the answer is forty-two."
+
+pytestmark = pytest.mark.parametrize("name", AGENTS)
+
+
+class Model:
+    """Asks for one command in each turn but the last, and goes on only when a request holds that command's output.
+
+    So an agent that loses a tool's result is asked to run it again, as a real model would ask.
+    `mishaps` has one entry for each turn: the changes to its first reply.
+    """
+
+    def __init__(self, name, *mishaps):
+        self.agent = AGENTS[name]
+        self.mishaps = mishaps
+        self.tries = Counter()
+        self.texts = [f"Step {n} of the plan is to make one more file here." for n in range(len(mishaps) - 1)]
+        self.texts.append(ANSWER)
+
+    def __call__(self, request):
+        done = re.findall(r"step(\d)\.(?!XXXXXX)\w{6}", str(request.json))
+        turn = max(map(int, done), default=-1) + 1
+        self.tries[turn] += 1
+        tool = self.agent.shell(f"mktemp step{turn}.XXXXXX") if self.texts[turn] != ANSWER else None
+        reply = Reply(text=self.texts[turn], tool=tool, id=f"{turn}x{self.tries[turn]}")
+        return replace(reply, **self.mishaps[turn]) if self.tries[turn] == 1 else reply
+
+    def talk(self, provider, folder, *flags):
+        """Hold the conversation, and check what every run must show: exit 0, the answer, and each tool run once."""
+        provider.default = agents.conversation(self)
+        with agents.start(self.agent, provider, folder, *flags) as run:
+            assert run.wait(200) == 0, str(run)
+        assert run.answer.endswith(ANSWER), str(run)
+        ran = sorted(path.stem for path in (folder / "work").glob("step*"))
+        assert ran == [f"step{turn}" for turn in range(len(self.texts) - 1)], str(run)
+        assert {turn.websocket for turn in agents.turns(provider)} == {self.agent is AGENTS["codex-ws"]}
+        return run
+
+    def assert_said_exactly(self, run):
+        transcript = self.agent.transcript(run.read("stdout"))
+        assert transcript.replace("\n", "") == "".join(self.texts), str(run)
+        assert run.answer in (ANSWER, transcript)
+
+
+def verdicts(run):
+    return [(line["kind"], line["remedy"]) for line in json_lines(run.read("log")) if "remedy" in line]
+
+
+def test_it_retries_after_each_ending_and_runs_each_tool_once(name, real_hosts, tmp_path):
+    after_the_tool_call = {"fault": "silence", "at": "answer"}
+    before_the_head = {"fault": "cut", "at": "request"}
+    mishaps = [before_the_head, {"fault": "heartbeats"}, {"fault": "truncated"}, after_the_tool_call]
+    run = Model(name, *mishaps, {"fault": "silence"}).talk(real_hosts, tmp_path, *LIMITS, "--replays", "0")
+    ending = {"codex-ws": "close_1011", "gemini-cli": "json"}.get(name, "fin")
+    assert verdicts(run) == [
+        ("cut", ending if name == "codex-ws" else "504"),
+        *((kind, ending) for kind in ("no_progress", "truncated", "idle", "idle")),
+    ]
+
+
+def test_under_hold_all_its_output_is_that_of_a_healthy_run(name, real_hosts, tmp_path):
+    at_the_last_moment = {"fault": "silence", "at": "answer"}
+    mid_answer = [{"fault": fault} for fault in ("silence", "heartbeats", "truncated")]
+    model = Model(name, *mid_answer, at_the_last_moment, at_the_last_moment)
+    run = model.talk(real_hosts, tmp_path, *LIMITS, "--hold", "all")
+    model.assert_said_exactly(run)
+    remedy = "close_1011" if name == "codex-ws" else "replay"
+    assert verdicts(run) == [(kind, remedy) for kind in ("idle", "no_progress", "truncated", "idle", "idle")]
+
+
+def test_a_healthy_run_is_unharmed_by_fillers_heartbeats_and_gzip(name, real_hosts, tmp_path, start_proxy):
+    pauses = [{"pause": 1.0, "at": point} for point in ("head", "preamble", "content", "answer")]
+    model = Model(name, *pauses, {"think": 0.5, "encoding": "gzip"})
+    # Fillers follow the head, so it must not be held.
+    profile = name.partition("-1")[0].removesuffix("-ws").removesuffix("-sse")
+    (tmp_path / "config.toml").write_text(f'[[client]]\nname = "{profile}"\nhead_wait = 0\n')
+    flags = ("--config", tmp_path / "config.toml", "--filler-interval", "0.1")
+    run = model.talk(real_hosts, tmp_path, *flags)
+    model.assert_said_exactly(run)
+    assert (verdicts(run), set(model.tries.values())) == ([], {1})
+
+    request, real_hosts.default = agents.turns(real_hosts)[0], Reply(pause=1.0)
+    filled = agents.repeat(request, start_proxy(*flags))
+    assert len(filled) > len(Reply().body(request)), "these flags give this agent no fillers"

@@ -1,0 +1,146 @@
+"""Ask one Python SDK each prompt on stdin, many at once and with its retries off, and print what its caller got.
+
+usage: driver.py SDK [BASE_URL]
+"""
+
+import json
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+MODEL = "rehearsal"
+AT_ONCE = 64
+
+
+def user(prompt):
+    return [{"role": "user", "content": prompt}]
+
+
+def openai_client(url):
+    import openai
+
+    return openai.OpenAI(api_key="dummy", base_url=url and url + "/v1", max_retries=0)
+
+
+def anthropic_client(url):
+    import anthropic
+
+    return anthropic.Anthropic(api_key="dummy", base_url=url, max_retries=0)
+
+
+def google_client(url):
+    from google import genai
+
+    return genai.Client(api_key="dummy", http_options={"base_url": url})
+
+
+def bedrock_client(url):
+    import boto3
+    from botocore.config import Config
+
+    config = Config(region_name="us-east-1", retries={"total_max_attempts": 1}, max_pool_connections=AT_ONCE)
+    keys = {"aws_access_key_id": "dummy", "aws_secret_access_key": "dummy"}
+    return boto3.client("bedrock-runtime", endpoint_url=url, config=config, **keys)
+
+
+def ollama_client(url):
+    import ollama
+
+    return ollama.Client(url)
+
+
+# Each of these yields pieces of the answer: (text, tool arguments).
+
+
+def chat(client, prompt):
+    for chunk in client.chat.completions.create(model=MODEL, messages=user(prompt), stream=True):
+        for choice in chunk.choices:
+            yield choice.delta.content, "".join(call.function.arguments for call in choice.delta.tool_calls or [])
+
+
+def chat_whole(client, prompt):
+    message = client.chat.completions.create(model=MODEL, messages=user(prompt)).choices[0].message
+    yield message.content, message.tool_calls[0].function.arguments
+
+
+def responses(client, prompt):
+    for event in client.responses.create(model=MODEL, input=prompt, stream=True):
+        if event.type == "response.output_text.delta":
+            yield event.delta, ""
+        elif event.type == "response.function_call_arguments.delta":
+            yield "", event.delta
+
+
+def responses_accumulated(client, prompt):
+    with client.responses.stream(model=MODEL, input=prompt) as stream:
+        response = stream.get_final_response()
+    yield response.output_text, response.output[-1].arguments
+
+
+def messages(client, prompt):
+    with client.messages.stream(model=MODEL, max_tokens=100, messages=user(prompt)) as stream:
+        for block in stream.get_final_message().content:
+            yield (block.text, "") if block.type == "text" else ("", json.dumps(block.input))
+
+
+def gemini(client, prompt):
+    for chunk in client.models.generate_content_stream(model=MODEL, contents=prompt):
+        for part in chunk.candidates[0].content.parts:
+            yield part.text, part.function_call and json.dumps(part.function_call.args)
+
+
+def converse(client, prompt):
+    turn = {"role": "user", "content": [{"text": prompt}]}
+    for event in client.converse_stream(modelId=MODEL, messages=[turn])["stream"]:
+        delta = event.get("contentBlockDelta", {}).get("delta", {})
+        yield delta.get("text"), delta.get("toolUse", {}).get("input")
+
+
+def invoke(client, prompt):
+    body = json.dumps({"anthropic_version": "bedrock-2023-05-31", "max_tokens": 100, "messages": user(prompt)})
+    for event in client.invoke_model_with_response_stream(modelId="anthropic.claude", body=body)["body"]:
+        delta = json.loads(event["chunk"]["bytes"]).get("delta", {})
+        yield delta.get("text"), delta.get("partial_json")
+
+
+def ollama_chat(client, prompt):
+    for line in client.chat(MODEL, user(prompt), stream=True):
+        yield line.message.content, "".join(json.dumps(c.function.arguments) for c in line.message.tool_calls or [])
+
+
+SDKS = {
+    "py-openai-chat": (openai_client, chat),
+    "py-openai-whole": (openai_client, chat_whole),
+    "py-openai-responses": (openai_client, responses),
+    "py-openai-accumulator": (openai_client, responses_accumulated),
+    "py-anthropic": (anthropic_client, messages),
+    "py-google-genai": (google_client, gemini),
+    "py-boto3-converse": (bedrock_client, converse),
+    "py-boto3-invoke": (bedrock_client, invoke),
+    "py-ollama": (ollama_client, ollama_chat),
+}
+
+
+def main(sdk, url=None):
+    connect, ask = SDKS[sdk]
+    client = connect(url)
+
+    def call(prompt):
+        got, began = {"text": "", "arguments": "", "error": None}, time.monotonic()
+        try:
+            for text, arguments in ask(client, prompt):
+                got["text"] += text or ""
+                got["arguments"] += arguments or ""
+        except Exception as error:
+            got["error"] = f"{type(error).__name__}: {error}"
+        return got | {"seconds": time.monotonic() - began}
+
+    # The SDKs build their types on first use, which is not safe on several threads at once.
+    first, *rest = json.load(sys.stdin)
+    results = [call(first)]
+    with ThreadPoolExecutor(AT_ONCE) as pool:
+        json.dump([*results, *pool.map(call, rest)], sys.stdout)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

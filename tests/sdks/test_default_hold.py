@@ -1,0 +1,47 @@
+"""With default holding, an SDK's caller gets the whole answer or an exception, and never half an answer."""
+
+import pytest
+
+from tests.sdks.harness import FIRST, STREAMING, failing, first, second
+
+IDLE, PROGRESS = 1.0, 2.0
+LIMITS = ("--idle-timeout", f"{IDLE}", "--progress-timeout", f"{PROGRESS}")
+BREAKS = ("cut", "reset", "truncated")
+
+
+@pytest.mark.parametrize("sdk", STREAMING)
+def test_a_stall_before_content_is_replayed_and_one_after_it_raises(sdk, guarded):
+    early = {
+        f"{fault} at {point}": (first(fault, at=point),)
+        for fault in ("silence", "heartbeats", *BREAKS)
+        for point in ("request", "head", "preamble")
+    }
+    late = {
+        f"{fault} at {point}{', half an event' * half}": (first(fault, at=point, half_event=half),)
+        for fault in ("silence", "heartbeats", *BREAKS)
+        for point in ("content", "answer")
+        for half in ((False, True) if fault != "heartbeats" else (False,))
+    }
+    finished = {f"{fault} at the end": (first(fault, at="end"),) for fault in ("silence", "heartbeats", "cut", "reset")}
+    twice = {f"{fault} twice": (first(fault, at="preamble"),) * 2 for fault in ("no_head", "heartbeats", "truncated")}
+    calls = guarded(*LIMITS).call(sdk, early | late | finished | twice)
+
+    def raised(call):
+        limit = {"silence": IDLE, "heartbeats": PROGRESS}.get(call.replies[0].fault, 0)
+        return call.error and call.seconds >= limit and len(call.requests) == len(call.replies)
+
+    assert failing({name: calls[name] for name in early}, lambda call: call.rescued) == {}
+    assert failing({name: calls[name] for name in late | twice}, raised) == {}
+    assert failing({name: calls[name] for name in finished}, lambda call: call.untouched) == {}
+    assert failing({name: calls[name] for name in late}, lambda call: FIRST.text.startswith(call.text)) == {}
+
+
+@pytest.mark.parametrize("sdk", ["py-openai-chat", "py-openai-responses", "py-anthropic", "py-google-genai"])
+def test_a_stall_that_outlasts_the_held_head_is_still_replayed(sdk, guarded):
+    stall = first("silence", at="preamble")
+    cases = {"replayed": (stall,), "refused": (stall, second(error="rate_limit", message="slow down"))}
+    calls = guarded(*LIMITS, head_wait=0.1).call(sdk, cases)
+    assert calls["replayed"].rescued, calls
+    # Had the first head not gone out by then, the caller would have been given the 429.
+    assert calls["refused"].error, calls
+    assert "slow down" not in calls["refused"].error

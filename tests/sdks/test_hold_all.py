@@ -1,0 +1,44 @@
+"""Under `--hold all` an SDK that never retries gets the whole answer exactly once, wherever the stream fails."""
+
+import pytest
+
+from tests.sdks.harness import DIALECTS, FIRST, NOT_STREAMING, STREAMING, failing, first
+from unstall.rehearsal.replies import Point
+
+FLAGS = ("--hold", "all", "--idle-timeout", "1", "--progress-timeout", "1.5")
+FAULTS = [(fault, half) for fault in ("silence", "cut", "reset", "truncated") for half in (False, True)]
+
+
+@pytest.mark.parametrize("sdk", STREAMING)
+def test_every_fault_after_every_event(sdk, guarded):
+    points = ["request", *range(len(FIRST.events(DIALECTS[sdk])) + 1)]
+    cases = {
+        f"{fault} at {at}{', half an event' * half}": (first(fault, at=at, half_event=half),)
+        for fault, half in [*FAULTS, ("heartbeats", False)]
+        for at in points
+    }
+    errors = {f"error at {at}": (first("error", at=at, message="no luck"),) for at in Point if at is not Point.END}
+    calls = guarded(*FLAGS).call(sdk, cases | errors)
+
+    last_unfinished = FIRST.events_before(Point.ANSWER, DIALECTS[sdk])
+
+    def whole_once(call):
+        at = call.replies[0].at
+        # Once a finishing event has come, the first attempt's answer is as good as a second's.
+        return call.rescued or (at != "request" and at > last_unfinished and call.untouched)
+
+    def relayed(call):
+        return len(call.requests) == 1 and "no luck" in (call.error or "")
+
+    assert failing({name: calls[name] for name in cases}, whole_once) == {}
+    assert failing({name: calls[name] for name in errors}, relayed) == {}
+
+
+def test_a_call_that_does_not_stream(guarded):
+    cases = {
+        f"{fault} at {at}": (first(fault, at=at),)
+        for fault in ("silence", "heartbeats", "cut", "reset", "truncated")
+        for at in ("request", "head", "content")
+    }
+    calls = guarded(*FLAGS, "--request-timeout", "1.5").call(NOT_STREAMING, cases)
+    assert failing(calls, lambda call: call.rescued) == {}
