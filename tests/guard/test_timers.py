@@ -130,8 +130,9 @@ def test_a_call_that_does_not_stream_survives_700_silent_seconds(early_head):
     assert (exchange.finished.outcome, exchange.body) == ("ok", b'{"choices":[]}')
 
 
-def test_whitespace_does_not_keep_an_unanswered_call_open_for_ever():
-    assert World().request(stream=False).head().wait_for_verdict(heartbeat=b" ") == ("idle", 3600)
+@pytest.mark.parametrize("start", [b" ", b'{"choices":', b'{"id":"%b",' % (b"x" * 5000)], ids=len)
+def test_whitespace_does_not_keep_an_unanswered_call_open_for_ever(start):
+    assert World().request(stream=False).head().send(start).wait_for_verdict(heartbeat=b" ") == ("idle", 3600)
 
 
 def test_a_stream_in_no_known_dialect_has_the_idle_timer_whatever_its_type():

@@ -16,6 +16,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 from mitmproxy import certs, master, options, platform
 from mitmproxy.addons import next_layer, proxyserver, tlsconfig
+from mitmproxy.proxy.context import Context
 from mitmproxy.proxy.mode_servers import ServerInstance
 from mitmproxy.utils import asyncio_utils
 
@@ -27,6 +28,7 @@ from unstall.settings.values import Address
 
 log = logging.getLogger(__name__)
 
+_CERTIFICATE_REUSE_SECONDS = 86400
 _BACKLOG = 2048
 _SPARE_DESCRIPTORS = 256
 _POLL_SECONDS = 0.02
@@ -43,9 +45,18 @@ class _OwnCa(tlsconfig.TlsConfig):
         key: Any = load_pem_private_key(authority.key.read_bytes(), None, unsafe_skip_rsa_key_validation=True)
         chain_file = authority.cert if len(chain) > 1 else None
         self.certstore = certs.CertStore(key, certs.Cert(chain[0]), chain_file, b"", certs.DHParams(b""))
+        self._cleared_at = time.time()
 
     def configure(self, updated: object) -> None:
         pass
+
+    def get_cert(self, conn_context: Context) -> certs.CertStoreEntry:
+        # mitmproxy would go on using a certificate after its six months have run out.
+        if abs(time.time() - self._cleared_at) > _CERTIFICATE_REUSE_SECONDS:
+            self._cleared_at = time.time()
+            self.certstore.certs.clear()
+            self.certstore.expire_queue.clear()
+        return super().get_cert(conn_context)
 
 
 class _Crashes(logging.Handler):

@@ -9,9 +9,6 @@ from unstall.guard.memory import Budget
 from unstall.guard.policy import Plan
 from unstall.guard.vocabulary import Kind, Phase
 
-# No heartbeat is this large, so an event that has grown past it is content on its way.
-_LARGE_EVENT_BYTES = 4096
-
 
 class Timer(NamedTuple):
     kind: Kind | None
@@ -69,7 +66,7 @@ class Attempt:
                 self.phase = Phase.FINISHED
             elif self.phase is Phase.PREAMBLE:
                 self.phase = Phase.STREAMING
-        if not events and self.answer and self.answer.buffered > _LARGE_EVENT_BYTES:
+        if not events and self.answer and self.answer.growing:
             self.last_progress = now
 
     @property
@@ -96,7 +93,8 @@ class Attempt:
             return idle._replace(limit=limits.request) if self.head.ok and self.head.sized else idle
         if not streaming:
             # Some gateways send the head at once and pad with whitespace while the model works.
-            return idle if answer.buffered else Timer(Kind.IDLE, self.last_progress, limits.request)
+            unanswered = Timer(Kind.IDLE, self.last_progress, limits.request)
+            return idle if answer.buffered and idle.due < unanswered.due else unanswered
 
         progress = Timer(Kind.NO_PROGRESS, self.last_progress, limits.progress)
         if answer.reader.item_open:
@@ -113,4 +111,5 @@ class Attempt:
             return f"no response head for {limit}"
         if timer.kind is Kind.NO_PROGRESS:
             return f"no progress for {limit}"
-        return f"no bytes for {limit}" if self._plan.call.streaming or self.bytes else f"no answer for {limit}"
+        unanswered = not self._plan.call.streaming and timer.limit == self.limits.request
+        return f"no answer for {limit}" if unanswered else f"no bytes for {limit}"

@@ -11,6 +11,8 @@ from unstall.guard.actions import Note
 
 # Enough for any provider's error, and for the first event of an MCP channel.
 MAX_SAMPLE_BYTES = 64 << 10
+# No heartbeat is this large, so an event that has grown past it is content on its way.
+_LARGE_EVENT_BYTES = 4096
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +72,8 @@ class Answer:
     def __init__(self, reader: Reader, decode: Callable[[bytes], bytes] | None, dialect: str) -> None:
         self.reader = reader
         self.readable = True
+        self.growing = False
+        """The last bytes added to a large event."""
         self.note: Note | None = None
         self._decode = decode
         self._dialect = dialect
@@ -94,6 +98,7 @@ class Answer:
             buffered = self.reader.buffered
         except Exception as error:
             return self._failed(error, data)
+        self.growing = buffered > _LARGE_EVENT_BYTES and not data.isspace()
         if buffered:
             self._unread += data
             del self._unread[:-buffered]
