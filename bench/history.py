@@ -4,6 +4,7 @@ It exits 1 if a summary's median time, the command's start-up included, is 2 s o
 """
 
 import json
+import os
 import random
 import statistics
 import subprocess
@@ -69,14 +70,17 @@ def entries(count: int) -> Iterator[table.Entry]:
         yield table.entry(finished)
 
 
-def measure(home: str, flags: tuple[str, ...]) -> tuple[float, bytes]:
+def measure(home: str, flags: tuple[str, ...]) -> tuple[float, float, bytes]:
+    """The median time, the mean CPU time (which a busy machine changes less) and the output."""
     command = [sys.executable, "-m", "unstall", "history", "--home", home, "--json", *flags]
-    times, output = [], b""
+    times, output, before = [], b"", os.times()
     for _ in range(RUNS):
         began = time.perf_counter()
         output = subprocess.run(command, check=True, capture_output=True).stdout
         times.append(time.perf_counter() - began)
-    return statistics.median(times), output
+    after = os.times()
+    cpu = after.children_user + after.children_system - before.children_user - before.children_system
+    return statistics.median(times), cpu / RUNS, output
 
 
 def main(rows: int) -> int:
@@ -88,8 +92,8 @@ def main(rows: int) -> int:
             table.insert(connection, entries(rows))
         print(f"{rows} rows, {database.path.stat().st_size >> 20} MiB; the median of {RUNS} runs")
         for flags in COMMANDS:
-            seconds, output = measure(home, flags)
-            print(f"{seconds:6.2f} s  unstall history {' '.join(flags)}")
+            seconds, cpu, output = measure(home, flags)
+            print(f"{seconds:6.2f} s ({cpu:.2f} s of CPU)  unstall history {' '.join(flags)}")
             missed |= "--summary" in flags and seconds >= TARGET_SECONDS
             if flags == ("--summary",) and sum(row["requests"] for row in json.loads(output)) != rows:
                 sys.exit("the summary does not count every row")

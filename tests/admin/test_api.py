@@ -10,8 +10,9 @@ from contextlib import ExitStack
 import httpx
 import pytest
 
-from tests.admin.stage import eventually, listed, staged, unstall
+from tests.admin.stage import listed, staged, unstall
 from tests.report.making import ScriptedLive, flow, whole
+from tests.support.proxy import wait_until
 from unstall.admin import registry, web
 from unstall.admin.access import Access
 from unstall.admin.server import serving
@@ -144,7 +145,7 @@ def test_an_event_stream_is_dropped_when_its_reader_leaves(stage):
     before = tasks()
     for _ in range(5):
         statuses(stage, ["/api/events"])
-    assert eventually(lambda: tasks() <= before)
+    assert wait_until(lambda: tasks() <= before)
 
 
 def test_callers_that_ask_for_nothing_are_dropped_and_cannot_keep_the_health_check_out(stage, monkeypatch):

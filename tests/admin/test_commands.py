@@ -18,8 +18,9 @@ HOSTILE = "\x1b]0;owned\x07\x1b[2J\x9b\r\n\u202e[bold]x"
 def test_status_is_what_the_api_says(stage, tmp_path):
     stage.emit(*whole(), *whole(model="metered"), *whole("billing", agent="codex", session="c1"))
     assert listed(tmp_path, "status") == stage.http.get("/api/status").json()
-    head, failed, idle, note = unstall(tmp_path, "status").stdout.splitlines()
+    head, failed, idle, note, _, page = unstall(tmp_path, "status").stdout.splitlines()
     assert head.split() == ["AGENT", "SESSION", "STATE", "CATEGORY", "FOR", "PROVIDER", "MODEL"]
+    assert page == f"Page: http://{stage.address}/"
     assert failed.split()[:4] == ["codex", "c1", "failed", "billing"]
     assert (idle.split()[-1], "model changed from big" in note) == ("metered", True)
 

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from tests.report.making import ScriptedLive, finished, request, whole
+from tests.report.making import ScriptedLive, finished, request, stalled, whole
 from unstall.guard.records import Step
 from unstall.report.database import Database
 from unstall.report.history import query, table, writer
@@ -41,6 +41,21 @@ def test_a_request_is_stored_with_its_timeline_by_the_time_the_proxy_ends(tmp_pa
     [entry] = ask(tmp_path)
     assert entry == table.entry(ended)
     assert (entry.drill, entry.timeline[1].what, entry.healthy_gap_seconds) == (True, "stall:idle", None)
+
+
+def test_the_timeline_shows_where_a_silence_began(tmp_path):
+    made = request()
+    steps = (Step(1, "head"), Step(301, "stall:idle"), Step(305, "content"), Step(640, "stall:idle"))
+    verdict = stalled(made, silent_seconds=300)
+    record(tmp_path, [verdict, verdict, finished(made, "stall", timeline=steps)])
+    points = [(point.seconds, point.what) for point in ask(tmp_path)[0].timeline]
+    assert points == [(1, "head"), (301, "stall:idle"), (305, "content"), (340, "last_byte"), (640, "stall:idle")]
+
+
+def test_a_cut_in_mid_flow_has_no_silence_before_it(tmp_path):
+    made = request()
+    record(tmp_path, [stalled(made), finished(made, "stall", timeline=(Step(1, "content"), Step(8, "stall:cut")))])
+    assert ask(tmp_path)[0].timeline[1] == table.Point(8, "last_byte")
 
 
 def test_model_changes_and_side_requests_are_marked(tmp_path):

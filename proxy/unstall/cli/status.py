@@ -27,7 +27,7 @@ def status(settings: Settings, as_json: Json = False, watch: Watch = False) -> N
     columns: list[Column[Row]] = [
         Column("AGENT", lambda row: row.agent),
         Column("SESSION", lambda row: row.session),
-        Column("PARENT", lambda row: row.parent, optional=True),
+        Column("PARENT", lambda row: _short(row.parent), optional=True),
         Column("STATE", lambda row: row.state, colour=lambda row: _COLOURS[row.state]),
         Column("CATEGORY", lambda row: row.category, colour=lambda row: row.category and "red"),
         Column("FOR", lambda row: ago(row.since), right=True),
@@ -44,4 +44,10 @@ def status(settings: Settings, as_json: Json = False, watch: Watch = False) -> N
             "No agent has sent a request yet." if client.targets(settings) else client.nothing_running(settings)
         ),
         note=changed,
+        footer=lambda: "\n".join(f"Page: http://{target.address}/" for target in client.targets(settings)),
     )
+
+
+def _short(parent: str | None) -> str | None:
+    """The parent's own row has the whole id."""
+    return f"{parent[:13]}..." if parent and len(parent) > 16 else parent

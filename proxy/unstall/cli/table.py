@@ -81,6 +81,7 @@ def show[T](
     watch: bool,
     empty: str | Callable[[], str] = "Nothing here.",
     note: Callable[[T], str | None] = lambda _: None,
+    footer: Callable[[], str] = lambda: "",
 ) -> None:
     def frame() -> str:
         rows = fetch()
@@ -88,7 +89,8 @@ def show[T](
             import msgspec
 
             return json.dumps(msgspec.to_builtins(rows), indent=None if watch else 2)
-        return render(rows, columns, note) if rows else empty if isinstance(empty, str) else empty()
+        text = render(rows, columns, note) if rows else empty if isinstance(empty, str) else empty()
+        return f"{text}\n\n{paint(last, 'dim')}" if (last := footer()) else text
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -155,21 +155,25 @@ export function drawStalls(entries, now) {
 
 function drawTimeline(element, timeline) {
   const total = timeline.at(-1)?.seconds || 1;
+  const parts = [];
   let from = 0;
   let answering = false;
   for (const { seconds, what } of timeline) {
     const stalled = what.startsWith("stall:");
-    if (stalled || seconds > from) {
-      const part = document.createElement("i");
-      part.dataset.part = stalled ? "lost" : answering ? "answer" : "waiting";
-      part.style.flex = `${(100 * (seconds - from)) / total}`;
-      part.title = `${duration(seconds - from)} until ${what}`;
-      element.querySelector(".timeline").append(part);
-    }
+    const name = stalled ? "lost" : answering ? "answer" : "waiting";
+    if (parts.at(-1)?.name === name) parts.at(-1).seconds += seconds - from;
+    else if (stalled || seconds > from) parts.push({ name, seconds: seconds - from });
     const step = document.createElement("li");
     step.textContent = `${duration(seconds)} ${what}`;
     element.querySelector(".steps").append(step);
     answering = !stalled && (answering || what === "content");
     from = seconds;
+  }
+  for (const { name, seconds } of parts) {
+    const part = document.createElement("i");
+    part.dataset.part = name;
+    part.style.flex = `${(100 * seconds) / total}`;
+    part.title = duration(seconds);
+    element.querySelector(".timeline").append(part);
   }
 }

@@ -1,13 +1,14 @@
 """The stored form of a finished request."""
 
 import json
+import math
 import sqlite3
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 from msgspec import Struct
 
-from unstall.guard.records import Finished
+from unstall.guard.records import Finished, Step
 from unstall.guard.vocabulary import Outcome
 from unstall.report.database import Schema
 from unstall.report.text import encodable
@@ -33,6 +34,7 @@ SCHEMA = Schema(
         ),
     ),
 )
+_SAME_MOMENT_SECONDS = 0.01
 _LARGEST_INTEGER = (1 << 63) - 1
 
 
@@ -78,7 +80,10 @@ class Entry(Struct, frozen=True, kw_only=True):
 COLUMNS = ", ".join(Entry.__struct_fields__)
 
 
-def entry(finished: Finished, *, side: bool = False, previous_model: str | None = None) -> Entry:
+def entry(
+    finished: Finished, *, side: bool = False, previous_model: str | None = None, silences: Sequence[float] = ()
+) -> Entry:
+    """`silences` has the length of the silence before each verdict."""
     request = finished.request
     whole = finished.outcome in (Outcome.OK, Outcome.RESCUED)
     return Entry(
@@ -108,8 +113,18 @@ def entry(finished: Finished, *, side: bool = False, previous_model: str | None 
         side=side,
         drill=request.drill,
         previous_model=previous_model,
-        timeline=tuple(Point(round(step.seconds, 3), step.what) for step in finished.timeline),
+        timeline=tuple(_timeline(finished.timeline, iter(silences))),
     )
+
+
+def _timeline(steps: Iterable[Step], silences: Iterator[float]) -> Iterator[Point]:
+    """Add where each stall began, since a verdict comes long after the last byte."""
+    previous = 0.0
+    for step in steps:
+        if step.what.startswith("stall:") and previous < (began := step.seconds - next(silences, math.inf)):
+            yield Point(round(began, 3), "last_byte")
+        yield Point(round(step.seconds, 3), step.what)
+        previous = step.seconds + _SAME_MOMENT_SECONDS
 
 
 def insert(connection: sqlite3.Connection, entries: Iterable[Entry]) -> None:

@@ -7,7 +7,7 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
-from unstall.guard.records import Finished, Record
+from unstall.guard.records import Finished, Record, Stalled
 from unstall.report.database import Database, DatabaseError
 from unstall.report.history import query, table
 from unstall.report.status import Change, ModelChanged
@@ -31,7 +31,8 @@ class History:
         self._waiting: list[table.Entry] = []
         self._dropped = 0
         self._previous_models: dict[str, str] = {}
-        """For the open requests that changed a model."""
+        self._silences: dict[str, list[float]] = {}
+        """Both are by request id, and for open requests only."""
         self._work = asyncio.Event()
         self._stop = asyncio.Event()
         self._flushing = asyncio.Lock()
@@ -45,16 +46,19 @@ class History:
             self._previous_models[change.request.id] = change.previous
 
     def on_record(self, record: Record) -> None:
+        if isinstance(record, Stalled):
+            self._silences.setdefault(record.request.id, []).append(record.silent_seconds)
         if not isinstance(record, Finished):
             return
         previous_model = self._previous_models.pop(record.request.id, None)
+        silences = self._silences.pop(record.request.id, [])
         if not self._settings.history_rows:
             return
         if len(self._waiting) >= MAX_WAITING:
             self._dropped += 1
             return
         side = self._store.is_side(record.request)
-        self._waiting.append(table.entry(record, side=side, previous_model=previous_model))
+        self._waiting.append(table.entry(record, side=side, previous_model=previous_model, silences=silences))
         self.stalled += record.stalls > 0
         self._work.set()
 
