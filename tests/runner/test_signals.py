@@ -85,7 +85,10 @@ def test_a_background_process_outlives_a_command_that_ends_by_itself(place):
 
 @pytest.mark.parametrize("send", [os.kill, os.killpg])
 def test_killing_unstall_ends_the_command_too(place, send):
-    process = place.start(shell("sleep 600 & echo ready; wait"))
+    process = place.start(shell("trap '' USR1; sleep 600 & trap echo USR1; echo ready; read _; read _"))
+    process.stdout.readline()
+    # On a busy machine the command can get this far before unstall has noted its id.
+    process.send_signal(signal.SIGUSR1)
     process.stdout.readline()
     family = [child.pid for child in psutil.Process(process.pid).children(recursive=True)]
     send(process.pid, signal.SIGKILL)

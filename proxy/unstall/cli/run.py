@@ -6,7 +6,9 @@ import typer
 
 from unstall.cli.options import with_settings
 from unstall.errors import SetupError
+from unstall.settings import values
 from unstall.settings.model import SPECS, Settings
+from unstall.settings.parse import parse_value
 
 PANEL = "Result"
 
@@ -30,11 +32,11 @@ def run(
         bool, typer.Option("--strict", help="Turn a misleading exit 0 into 75, 69 or 77.", rich_help_panel=PANEL)
     ] = False,
     retries: Annotated[
-        int,
+        str,
         typer.Option(
-            min=0, metavar="N", help="Run again after a retryable failure; side effects repeat.", rich_help_panel=PANEL
+            metavar="N", help="Run again after a retryable failure; side effects repeat.", rich_help_panel=PANEL
         ),
-    ] = 0,
+    ] = "0",
 ) -> None:
     """Run one command behind a private proxy.
 
@@ -44,10 +46,11 @@ def run(
     """
     if not command:
         raise SetupError("name the command to run, as in: unstall run -- opencode")
+    more_runs = parse_value(values.count, retries, "--retries")
 
     from unstall.runner import job
     from unstall.runner.files import ResultFile
 
     result_file = None if result is None else ResultFile(result)
-    asked = job.Job(command=command, result_file=result_file, emit_result=emit_result, strict=strict, retries=retries)
+    asked = job.Job(command=command, result_file=result_file, emit_result=emit_result, strict=strict, retries=more_runs)
     raise typer.Exit(job.run(asked, settings))
