@@ -142,7 +142,7 @@ trap - EXIT
 wait "$server" || fail "the proxy exited with $?: $(cat "$work/serve.log")"
 
 step "the init container loads the redirect"
-init=("${in_pod[@]}" "${buildah[@]}" run --network host --cap-add NET_ADMIN "$redirect")
+init=("${in_pod[@]}" "${buildah[@]}" run --network host --cap-add CAP_NET_ADMIN "$redirect")
 "${init[@]}" "${load_rules[@]}"
 "${init[@]}" nft list table inet unstall | grep "redirect to :8879"
 

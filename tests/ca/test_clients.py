@@ -9,7 +9,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
 from tests.ca.making import make, saved
-from tests.support import needs
+from tests.support import agents, needs
 from tests.support.proxy import UNSTALL, clean_environment, wait_until
 from unstall.rehearsal.replies import Reply
 from unstall.rehearsal.requests import sample
@@ -75,3 +75,12 @@ def test_serve_refuses_an_expired_ca_in_one_line(tmp_path):
     [line] = done.stderr.splitlines()
     assert done.returncode == 2
     assert "expired" in line
+
+
+def test_rustls_accepts_the_ca(real_hosts, tmp_path):
+    """Codex's WebSocket client is built on rustls."""
+    real_hosts.default = agents.conversation()
+    with agents.start(agents.AGENTS["codex-ws"], real_hosts, tmp_path) as codex:
+        assert codex.wait() == 0, codex
+    assert [turn.websocket for turn in agents.turns(real_hosts)] == [True]
+    assert codex.result["requests"] >= 1
