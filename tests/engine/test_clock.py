@@ -19,12 +19,14 @@ def test_a_process_that_runs_keeps_true_time():
     assert machine.clock.now() == 100
 
 
-def test_an_hour_of_being_stopped_counts_as_one_second_even_before_the_next_beat():
+def test_an_hour_of_being_stopped_does_not_count_even_before_the_next_beat():
     machine = Machine()
+    machine.pass_time(0.25, 0.25)
+    assert machine.clock.now() == 0.25
     machine.pass_time(3600, 3600)
-    assert machine.clock.now() == 1
+    assert machine.clock.now() == 0.25
     assert machine.clock.beat()
-    assert machine.clock.now() == 1
+    assert machine.clock.now() == 0.25
 
 
 def test_sleep_that_only_the_wall_clock_saw_is_noticed():

@@ -42,7 +42,8 @@ def make_case(seed):
     """The dialect, the healthy body, the provider's steps, and whether those deliver it whole."""
     chance = random.Random(seed)
     dialect = chance.choice(DIALECTS)
-    words = ["x" * chance.choice([3] * 20 + [40, 40, 20_000 if seed % 10 else 300_000]) for _ in range(chance.randint(5, 40))]
+    sizes = [3] * 20 + [40, 40, 20_000 if seed % 10 else 300_000]
+    words = ["x" * chance.choice(sizes) for _ in range(chance.randint(5, 40))]
     events = Reply(text=" ".join(words)).events(dialect)
     body, stop = b"".join(events), chance.choice([None, None, None, Stop.FIN, Stop.END])
     if stop:

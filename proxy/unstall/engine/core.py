@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.1
-_IDLE_TICK_SECONDS = 0.5
+_IDLE_TICK_SECONDS = 0.4
 _MAX_NOTES = 1000
 _TRY_AGAIN = {"retry-after": "1", "x-should-retry": "true"}
 _BUSY = Refusal(503, "too many connections are open; try again, or raise --max-connections", _TRY_AGAIN)

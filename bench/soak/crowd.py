@@ -1,0 +1,163 @@
+"""A thousand streams at once."""
+
+import asyncio
+import random
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from bench import peers
+from bench.client import FINISH, Answer, chat_request, chunk, metrics, post
+from bench.soak.checks import require
+from unstall.rehearsal.provider import Provider
+from unstall.rehearsal.requests import Request
+from unstall.rehearsal.script import Head, Script, Step, Stop
+
+STREAMS = 1000
+RAMP_SECONDS = 12
+IDLE = 5
+SLACK_SECONDS = 2
+PACE_SECONDS = 0.5
+WORDS = 50
+HEARTBEAT = b": hi\n\n"
+USAGE = b'data: {"choices":[],"usage":{"prompt_tokens":3,"completion_tokens":5}}\n\n'
+# Each fault's verdict, and the seconds after which it falls due.
+FAULTS = {
+    "no_head": ("headers", 0.9 * IDLE),
+    "silence": ("idle", IDLE),
+    "heartbeats": ("no_progress", 2 * IDLE),
+    "cut": ("cut", 0),
+    "reset": ("cut", 0),
+    "truncated": ("truncated", 0),
+}
+_STOPS = {"cut": Stop.FIN, "reset": Stop.RESET, "truncated": Stop.END}
+
+
+@dataclass
+class Stream:
+    number: int
+    fault: str | None = None
+    words_first: int = 0
+    """How many words come before the fault. With none, the request can be replayed."""
+    words: int = WORDS
+    arrivals: list[float] = field(default_factory=list)
+    struck_at: float = 0.0
+
+    def word(self, index: int) -> bytes:
+        return chunk(f"{self.number}-{len(self.arrivals)}-{index}")
+
+    def healthy(self) -> Iterator[Step]:
+        yield Head()
+        for index in range(self.words):
+            yield self.word(index)
+            yield PACE_SECONDS
+        yield USAGE + FINISH
+
+    def faulty(self) -> Iterator[Step]:
+        if self.fault != "no_head":
+            yield Head()
+        for index in range(self.words_first):
+            yield PACE_SECONDS
+            yield self.word(index)
+        self.struck_at = time.time()
+        while self.fault == "heartbeats":
+            yield HEARTBEAT
+            yield 1.0
+        yield _STOPS.get(self.fault or "", Stop.HANG)
+
+    def is_intact(self, answer: Answer) -> bool:
+        """The whole of the last attempt, and nothing of another."""
+        return answer.whole and answer.body == b"".join(map(self.word, range(self.words))) + USAGE + FINISH
+
+
+async def _run(
+    provider: Provider, streams: list[Stream], first_attempt: Callable[[Stream], Iterator[Step]], *flags: str
+) -> str:
+    def choose(request: Request) -> Script:
+        stream = streams[int(request.headers["x-session-id"])]
+        stream.arrivals.append(time.time())
+        return Script(first_attempt(stream) if stream.fault and len(stream.arrivals) == 1 else stream.healthy())
+
+    provider.default = choose
+    async with peers.running(peers.unstall(*flags), provider, idle=IDLE) as peer:
+        await metrics(peer)
+        posts = asyncio.gather(
+            *(
+                post(peer, chat_request(user=s.number), s.number, after=s.number * RAMP_SECONDS / STREAMS)
+                for s in streams
+            )
+        )
+        peak = 0.0
+        while not posts.done():
+            if peak < STREAMS and all(stream.arrivals for stream in streams):
+                peak = max(peak, (await metrics(peer)).get(("unstall_active_streams",), 0))
+            await asyncio.wait([posts], timeout=1)
+        await asyncio.sleep(1)
+        counted = await metrics(peer)
+        verdicts = {int(line["session"]): line for line in peer.events("stall")}
+    require(peak == STREAMS, f"only {peak:g} streams were open at once")
+
+    expected: Counter[tuple[str, ...]] = Counter()
+    verdict_late, remedy_late = [0.0], [0.0]
+    for stream, answer in zip(streams, posts.result(), strict=True):
+        replayed = bool(stream.fault) and not stream.words_first
+        outcome = "ok" if not stream.fault else "rescued" if replayed else "aborted"
+        expected["unstall_requests_total", outcome] += 1
+        require(len(stream.arrivals) == 1 + replayed, f"{stream} reached the provider the wrong number of times")
+        if outcome == "aborted":
+            require(not answer.whole and b'data: {"error"' in answer.body, f"{stream} did not get its ending")
+        else:
+            require(stream.is_intact(answer), f"{stream} did not arrive intact")
+            expected.update({("unstall_tokens_total", "input"): 3, ("unstall_tokens_total", "output"): 5})
+        if stream.fault:
+            kind, limit = FAULTS[stream.fault]
+            expected.update({("unstall_stalls_total", kind): 1, ("unstall_replays_total", "ok"): replayed})
+            due = stream.struck_at + limit
+            verdict_late.append(datetime.fromisoformat(verdicts[stream.number]["time"]).timestamp() - due)
+            remedy_late.append((stream.arrivals[1] if replayed else answer.ended_at) - due)
+    totals = {key: value for key, value in counted.items() if key[0].endswith("_total")}
+    require(totals == +expected, f"the metrics say {totals}, not {dict(+expected)}")
+    require(("unstall_active_streams",) not in counted, "streams are still counted as active")
+    require(min(verdict_late) > -0.5, f"a verdict came {-min(verdict_late):.1f} s early")
+    timing = f"at worst, the verdict came {max(verdict_late):.2f} s after its limit,"
+    timing += f" and the ending or the replay arrived {max(remedy_late):.2f} s after it"
+    require(max(remedy_late) <= SLACK_SECONDS, timing)
+    outcomes = ", ".join(f"{count} {key[1]}" for key, count in expected.items() if key[0] == "unstall_requests_total")
+    return f"{outcomes}; the metrics add up; {timing}"
+
+
+async def mixed_faults(provider: Provider) -> str:
+    chance = random.Random(1)
+    streams = [Stream(number) for number in range(STREAMS)]
+    for stream in chance.sample(streams, STREAMS // 5):
+        stream.fault = chance.choice(list(FAULTS))
+        # A stream that will be ended lasts until the last one has started.
+        early = stream.fault == "no_head" or chance.random() < 0.5
+        stream.words_first = 0 if early else chance.randrange(WORDS - 15, WORDS)
+    return await _run(provider, streams, Stream.faulty)
+
+
+async def _all_stall(provider: Provider, words_first: int) -> str:
+    moment = time.time() + RAMP_SECONDS + 8
+
+    def think_then_stall(stream: Stream) -> Iterator[Step]:
+        yield Head()
+        yield from map(stream.word, range(words_first))
+        while (left := moment - time.time()) > 0:
+            yield min(left, 2.0)
+            stream.struck_at = time.time()
+            yield HEARTBEAT
+        yield Stop.HANG
+
+    streams = [Stream(number, "silence", words_first, words=4) for number in range(STREAMS)]
+    return await _run(provider, streams, think_then_stall, "--progress-timeout", "120", "--filler-interval", "0")
+
+
+async def all_stall_before_content(provider: Provider) -> str:
+    return await _all_stall(provider, 0)
+
+
+async def all_stall_after_content(provider: Provider) -> str:
+    return await _all_stall(provider, 1)
