@@ -13,7 +13,7 @@ from tests.support import agents
 from tests.support.agents import AGENTS, json_lines
 from unstall.rehearsal.replies import Reply
 
-LIMITS = ("--idle-timeout", "1.5", "--progress-timeout", "2", "--header-timeout", "30")
+LIMITS = ("--idle-timeout", "1", "--progress-timeout", "1.3", "--header-timeout", "30")
 ANSWER = "All the steps are done, and the answer is forty-two."
 
 pytestmark = pytest.mark.parametrize("name", AGENTS)
@@ -41,15 +41,15 @@ class Model:
         reply = Reply(text=self.texts[turn], tool=tool, id=f"{turn}x{self.tries[turn]}")
         return replace(reply, **self.mishaps[turn]) if self.tries[turn] == 1 else reply
 
-    def talk(self, provider, folder, *flags):
-        """Hold the conversation, and check what every run must show: exit 0, the answer, and each tool run once."""
-        provider.default = agents.conversation(self)
+    def talk(self, provider, folder, *flags, exit_code=0):
+        """Hold the conversation, and check what every run must show: the answer, and each tool run once."""
+        provider.default, provider.websockets = agents.conversation(self), self.agent.websocket
         with agents.start(self.agent, provider, folder, *flags) as run:
-            assert run.wait(200) == 0, str(run)
+            assert run.wait(200) == exit_code, str(run)
         assert run.answer.endswith(ANSWER), str(run)
         ran = sorted(path.stem for path in (folder / "work").glob("step*"))
         assert ran == [f"step{turn}" for turn in range(len(self.texts) - 1)], str(run)
-        assert {turn.websocket for turn in agents.turns(provider)} == {self.agent is AGENTS["codex-ws"]}
+        assert {turn.websocket for turn in agents.turns(provider)} == {self.agent.websocket}
         return run
 
     def assert_said_exactly(self, run):
@@ -66,11 +66,13 @@ def test_it_retries_after_each_ending_and_runs_each_tool_once(name, real_hosts, 
     after_the_tool_call = {"fault": "silence", "at": "answer"}
     before_the_head = {"fault": "cut", "at": "request"}
     mishaps = [before_the_head, {"fault": "heartbeats"}, {"fault": "truncated"}, after_the_tool_call]
-    run = Model(name, *mishaps, {"fault": "silence"}).talk(real_hosts, tmp_path, *LIMITS, "--replays", "0")
-    ending = {"codex-ws": "close_1011", "gemini-cli": "json"}.get(name, "fin")
+    model = Model(name, *mishaps, {"fault": "silence"})
+    # opencode 2 finishes, but exits 1 whenever an answer broke off on the way, with or without a proxy.
+    run = model.talk(real_hosts, tmp_path, *LIMITS, "--replays", "0", exit_code=int(name.startswith("opencode-2")))
+    early, late = ("close_1011",) * 2 if AGENTS[name].websocket else ("504", "json" if name == "gemini-cli" else "fin")
     assert verdicts(run) == [
-        ("cut", ending if name == "codex-ws" else "504"),
-        *((kind, ending) for kind in ("no_progress", "truncated", "idle", "idle")),
+        ("cut", early),
+        *((kind, late) for kind in ("no_progress", "truncated", "idle", "idle")),
     ]
 
 
@@ -80,15 +82,15 @@ def test_under_hold_all_its_output_is_that_of_a_healthy_run(name, real_hosts, tm
     model = Model(name, *mid_answer, at_the_last_moment, at_the_last_moment)
     run = model.talk(real_hosts, tmp_path, *LIMITS, "--hold", "all")
     model.assert_said_exactly(run)
-    remedy = "close_1011" if name == "codex-ws" else "replay"
+    remedy = "close_1011" if AGENTS[name].websocket else "replay"
     assert verdicts(run) == [(kind, remedy) for kind in ("idle", "no_progress", "truncated", "idle", "idle")]
 
 
 def test_a_healthy_run_is_unharmed_by_fillers_heartbeats_and_gzip(name, real_hosts, tmp_path, start_proxy):
-    pauses = [{"pause": 1.0, "at": point} for point in ("head", "preamble", "content", "answer")]
+    pauses = [{"pause": 0.6, "at": point} for point in ("head", "preamble", "content", "answer")]
     model = Model(name, *pauses, {"think": 0.5, "encoding": "gzip"})
     # Fillers follow the head, so it must not be held.
-    profile = name.partition("-1")[0].removesuffix("-ws").removesuffix("-sse")
+    profile = re.match("claude-code|codex|gemini-cli|opencode", name)[0]
     (tmp_path / "config.toml").write_text(f'[[client]]\nname = "{profile}"\nhead_wait = 0\n')
     flags = ("--config", tmp_path / "config.toml", "--filler-interval", "0.1")
     run = model.talk(real_hosts, tmp_path, *flags)

@@ -6,8 +6,10 @@ import signal
 import socket
 import subprocess
 import sys
+from base64 import urlsafe_b64encode
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 
 from websockets.sync.client import connect
@@ -30,6 +32,8 @@ class Launch:
 
 class Agent:
     """`recipe` gives the command and its variables, `shell` a call of its shell tool, `answer` what it printed."""
+
+    websocket = False
 
     def transcript(self, stdout):
         """The model's text of every turn."""
@@ -80,20 +84,32 @@ class ClaudeCode(Agent):
         return "".join(block.get("text", "") for message in messages for block in message["content"])
 
 
+def _chatgpt_login():
+    account = {"chatgpt_account_id": "dummy", "chatgpt_user_id": "dummy", "chatgpt_plan_type": "plus"}
+    claims = json.dumps({"exp": 4_000_000_000, "email": "dummy@example.com", "https://api.openai.com/auth": account})
+    token = f"e30.{urlsafe_b64encode(claims.encode()).decode().rstrip('=')}.dummy"
+    tokens = {"id_token": token, "access_token": token, "refresh_token": "dummy", "account_id": "dummy"}
+    return {"auth_mode": "chatgpt", "tokens": tokens, "last_refresh": datetime.now(UTC).isoformat()}
+
+
 @dataclass(frozen=True)
 class Codex(Agent):
-    websocket: bool
+    websocket: bool = False
+    chatgpt: bool = False
+    """Logged in to ChatGPT, with made-up tokens, rather than holding an API key. It tries WebSocket first."""
 
     def recipe(self, home, prompt):
         program = needs.npm("@openai/codex-linux-x64/vendor/x86_64-unknown-linux-musl/bin/codex")
         lines = ['model="gpt-5"', "check_for_update_on_startup=false", "analytics.enabled=false"]
         lines.append("features.plugins=false")
-        if not self.websocket:
+        if self.chatgpt:
+            _write(home / ".codex/auth.json", json.dumps(_chatgpt_login()))
+        elif not self.websocket:
             table = 'name="sse", base_url="https://api.openai.com/v1", env_key="CODEX_API_KEY", wire_api="responses"'
             lines += ['model_provider="sse"', f"model_providers.sse={{{table}}}"]
         _write(home / ".codex/config.toml", "\n".join(lines))
         options = ["--skip-git-repo-check", "--json", "--sandbox", "workspace-write"]
-        return [program, "exec", *options, prompt], {"CODEX_API_KEY": "dummy"}
+        return [program, "exec", *options, prompt], {} if self.chatgpt else {"CODEX_API_KEY": "dummy"}
 
     def shell(self, command):
         return ToolCall("exec_command", {"cmd": command})
@@ -139,6 +155,10 @@ class Opencode(Agent):
     series: str
     provider: str
 
+    @property
+    def websocket(self):
+        return (self.series, self.provider) == ("2", "openai")
+
     def recipe(self, home, prompt):
         model, entry = _OPENCODE_PROVIDERS[self.provider]
         providers = {self.provider: entry | {"models": {model: {}}}}
@@ -147,10 +167,12 @@ class Opencode(Agent):
         env |= {"OPENCODE_CONFIG": _write(home / "opencode.json", json.dumps(config)), "npm_config_offline": "true"}
         program = needs.npm(f"opencode-{self.series}-linux-x64/bin/opencode")
         # A title of our own spares the request that would make one.
-        return [program, "run", "--format", "json", "--title", "t", "-m", f"{self.provider}/{model}", prompt], env
+        options = ["--format", "json", "--title", "t", "-m", f"{self.provider}/{model}"]
+        # Version 2 would leave its requests to a shared background service.
+        return [program, "run", *options, *(["--standalone"] if self.series == "2" else []), prompt], env
 
     def shell(self, command):
-        return ToolCall("bash", {"command": command, "description": "Run it"})
+        return ToolCall("shell" if self.series == "2" else "bash", {"command": command, "description": "Run it"})
 
     def answer(self, stdout):
         return "".join(event["part"]["text"] for event in json_lines(stdout) if event["type"] == "text")
@@ -159,9 +181,10 @@ class Opencode(Agent):
 AGENTS = {
     "claude-code": ClaudeCode(),
     "codex-ws": Codex(websocket=True),
-    "codex-sse": Codex(websocket=False),
+    "codex-sse": Codex(),
+    "codex-chatgpt": Codex(chatgpt=True),
     "gemini-cli": GeminiCli(),
-    **{f"opencode-{s}-{p}": Opencode(s, p) for s in ("1.18", "1.19") for p in _OPENCODE_PROVIDERS},
+    **{f"opencode-{s}-{p}": Opencode(s, p) for s in ("1.18", "1.19", "2") for p in _OPENCODE_PROVIDERS},
 }
 
 
@@ -178,6 +201,9 @@ def conversation(*replies):
     left = list(replies or [Reply()])
 
     def pick(request):
+        if request.path == "/backend-api/wham/accounts/check":
+            routing = {"workspace_backend_origin": "https://chatgpt.com", "account_routing_override": "NO_CONSTRAINT"}
+            return Script([Head(200, {}), json.dumps({"accounts": [{"id": "dummy", **routing}]}).encode()])
         if not is_turn(request):
             return Script([Head(404, {"content-length": "0"})])
         reply = left.pop(0) if len(left) > 1 else left[0]
