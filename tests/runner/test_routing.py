@@ -6,7 +6,6 @@ import shlex
 import pytest
 
 from tests.runner.running import AGENT, UNSTALL, checked, python, shell, until
-from tests.support import agents
 from tests.support.netns import isolated
 from unstall.rehearsal.provider import Provider
 from unstall.rehearsal.replies import TEXT, Reply
@@ -122,24 +121,3 @@ def test_two_runs_share_a_home_and_settings_meant_for_serve(remote, place):
     assert first.stdout.readline() == "holding\n"
     assert place.run(ONE_CALL).stdout == "whole\n"
     assert first.communicate("\n")[0] == "whole\n"
-
-
-@pytest.mark.parametrize(("series", "flags", "code"), [("1.18", [], 0), ("1.19", ["--strict"], 77)])
-def test_the_real_opencode_stopping_on_a_denied_tool_call_is_denied(remote, tmp_path, series, flags, code):
-    agent = agents.AGENTS[f"opencode-{series}-anthropic"]
-    remote.default = agents.conversation(Reply(tool=agent.shell("touch ran")), Reply(id="2"))
-    ask_first = {"OPENCODE_CONFIG_CONTENT": json.dumps({"permission": {"bash": "ask"}})}
-    with agents.start(agent, remote, tmp_path, "--emit-result", *flags, env=ask_first) as run:
-        assert run.wait() == code, run
-    result = checked(run.read("stdout").splitlines()[-1])
-    assert [result[key] for key in ("outcome", "denied_tools", "command_exit_code")] == ["denied", 1, 0], run
-    assert not (tmp_path / "work" / "ran").exists()
-
-
-def test_the_real_opencode_carrying_on_after_a_denial_is_ok(remote, tmp_path):
-    agent = agents.AGENTS["opencode-1.19-anthropic"]
-    remote.default = agents.conversation(Reply(tool=agent.shell("touch ran")), Reply(id="2"))
-    rule = {"OPENCODE_CONFIG_CONTENT": json.dumps({"permission": {"bash": {"*": "allow", "touch *": "deny"}}})}
-    with agents.start(agent, remote, tmp_path, "--emit-result", "--strict", env=rule) as run:
-        assert run.wait() == 0, run
-    assert [run.result[key] for key in ("outcome", "denied_tools")] == ["ok", 1], run

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import UNSET
 
 from unstall.report.store import Store
-from unstall.runner import environment, inherited, messages, routes
+from unstall.runner import environment, inherited, messages, opencode, routes
 from unstall.runner.child import supervising
 from unstall.runner.console import Console
 from unstall.runner.files import ResultFile
@@ -43,6 +43,7 @@ def run(job: Job, settings: Settings) -> int:
 async def _run(job: Job, settings: Settings, console: Console) -> int:
     began = time.monotonic()
     async with supervising() as supervisor:
+        asking = opencode.private_command(job.command)
         # Most of our start-up time goes here, so signals are being taken by now.
         from unstall import app
 
@@ -55,7 +56,12 @@ async def _run(job: Job, settings: Settings, console: Console) -> int:
             environ = {**os.environ, **inherited.undoable(changes, os.environ)}
             store = proxy.reporting.store
             runs = Runs(supervisor, console, store, proxy.live, relay=job.emit_result)
-            ending = await runs.until_settled(job.command, environ, job.retries)
+            if (command := await asking) != job.command:
+                console.say(f"added {opencode.STANDALONE}: opencode's shared background service cannot be guarded.")
+            ending = await runs.until_settled(command, environ, job.retries)
+            used_opencode = "opencode" in " ".join([*command, *(row.agent for row in store.rows())])
+            if used_opencode and await opencode.end_service(changes["HTTPS_PROXY"]):
+                console.say("stopped the opencode service that this run started, as it would hang without our proxy.")
             undelivered = await proxy.reporting.notifier.finish(DELIVERY_SECONDS)
 
         if ending.retryable and supervisor.interrupt:
