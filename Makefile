@@ -1,7 +1,7 @@
 BIN := .venv/bin
 PINS := pyproject.toml constraints.txt
 
-.PHONY: demo test lint agents bench soak fuzz image-test
+.PHONY: demo test lint agents bench soak fuzz image-test pins
 
 demo: .venv/runtime.stamp
 	@$(BIN)/unstall demo
@@ -31,6 +31,12 @@ fuzz: .venv/fuzz.stamp
 
 image-test:
 	deploy/image-test.sh
+
+# Below Python 3.13, mitmproxy caps typing-extensions. Naming both sides keeps that cap from holding back 3.13's pins.
+pins: .venv/test.stamp
+	printf '%s\n' 'typing-extensions<=4.14; python_version < "3.13"' 'typing-extensions>4.14; python_version >= "3.13"' | \
+		$(BIN)/uv pip compile pyproject.toml - --all-extras --universal --python-version 3.12 \
+		--quiet --no-annotate --no-header --output-file constraints.txt
 
 .venv/runtime.stamp: $(PINS)
 	@echo "Installing into .venv ..."

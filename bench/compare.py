@@ -49,7 +49,7 @@ async def running_costs(provider: Provider, rounds: int, seconds: float, missed:
     for _ in range(rounds):
         for name, recipe in {DIRECT: None, **PEERS}.items():
             async with peers.running(recipe, provider) as peer:
-                found = await costs.memory(peer, scraped=bool(peer.ca_file) and name != "mitmdump") if recipe else {}
+                found = await costs.memory(peer) if recipe else {}
             async with peers.running(recipe, provider) as peer:
                 found |= await costs.per_chunk(peer, seconds)
                 found |= await costs.per_large_request(peer) if recipe else {}

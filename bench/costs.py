@@ -74,12 +74,12 @@ async def per_large_request(peer: Peer) -> dict[str, float]:
     return {"request_cpu": cpu / LARGE_REQUESTS * 1e3}
 
 
-async def memory(peer: Peer, *, scraped: bool) -> dict[str, float]:
+async def memory(peer: Peer) -> dict[str, float]:
     """Idle is after one request, and for unstall after a scrape too, which loads the admin server."""
     gate = Gate()
     peer.provider.default = Script([Head(), chunk("Hello."), FINISH])
     await post(peer, chat_request())
-    if scraped:
+    if peer.admin_port:
         await metrics(peer)
     idle = peer.rss_mib()
     peer.provider.default = Script([Head(), chunk("Hello."), gate, FINISH])

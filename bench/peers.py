@@ -83,7 +83,7 @@ class Peer:
     provider: Provider
     folder: Path
     port: int = field(default_factory=free_port)
-    admin_port: int = field(default_factory=free_port)
+    admin_port: int | None = None
     tunnels: bool = False
     """It is used through CONNECT, not as a reverse proxy."""
     ca_file: Path | None = None
@@ -125,7 +125,7 @@ type Recipe = Callable[[Peer, int | None], Sequence[object]]
 
 def unstall(*flags: str, program: Sequence[str] = (str(BIN / "unstall"),)) -> Recipe:
     def recipe(peer: Peer, idle: int | None) -> Sequence[object]:
-        peer.tunnels, peer.ca_file = True, peer.folder / "home/ca.pem"
+        peer.tunnels, peer.ca_file, peer.admin_port = True, peer.folder / "home/ca.pem", free_port()
         return [
             *(*program, "serve", "--listen", f"127.0.0.1:{peer.port}", "--admin", f"127.0.0.1:{peer.admin_port}"),
             *("--home", "home", "--guard-host", "localhost", "--upstream-ca", peer.provider.ca_file),
@@ -177,7 +177,7 @@ async def running(
         try:
             peer.process = psutil.Process(child.pid)
             os.sched_setaffinity(child.pid, {PROXY_CORE})
-            while not _listens(peer.port):
+            while not _listens(peer.admin_port or peer.port):
                 if child.poll() is not None or time.perf_counter() - began > 60:
                     sys.exit(f"{command[0]} did not start:\n{peer.log}")
                 await asyncio.sleep(0.005)

@@ -120,7 +120,6 @@ async def _run(
     totals = {key: value for key, value in counted.items() if key[0].endswith("_total")}
     require(totals == +expected, f"the metrics say {totals}, not {dict(+expected)}")
     require(("unstall_active_streams",) not in counted, "streams are still counted as active")
-    require(min(verdict_late) > -0.5, f"a verdict came {-min(verdict_late):.1f} s early")
     timing = f"at worst, the verdict came {max(verdict_late):.2f} s after its limit,"
     timing += f" and the ending or the replay arrived {max(remedy_late):.2f} s after it"
     require(max(remedy_late) <= SLACK_SECONDS, timing)

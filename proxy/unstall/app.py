@@ -44,6 +44,7 @@ class Running:
 @asynccontextmanager
 async def running(settings: Settings, *readers: Callable[[Record], None]) -> AsyncIterator[Running]:
     """Run the whole proxy. mitmproxy keeps global state, so a process can run only one at a time."""
+    internals.skip_stock_addons()
     internals.check()
     # After the check, since importing these would fail less clearly on a mitmproxy that does not fit.
     from unstall.engine.chain import Chain

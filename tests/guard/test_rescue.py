@@ -202,6 +202,12 @@ def test_each_client_gets_the_ending_that_it_retries_and_never_half_an_event(age
     assert (extra[: len(added) or None], exchange.ending, exchange.finished.kind) == (added, ending, "truncated")
 
 
+@pytest.mark.parametrize(("tail", "passed"), [(CLOSING[1][:30], b""), (b"\n", b"\n")])
+def test_half_an_event_after_the_finish_is_left_out(tail, passed):
+    exchange = World().request().head().send(CONTENT[0], CLOSING[0], tail).end()
+    assert (exchange.body, exchange.ending) == (CONTENT[0] + CLOSING[0] + passed, "clean")
+
+
 def test_the_config_can_give_a_client_another_ending():
     world = World(clients=(Profile("mine", "curl/*", Ending.FIN),))
     exchange = world.request().head().send(CONTENT[0]).broke(Kind.CUT)

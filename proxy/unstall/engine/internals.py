@@ -1,12 +1,13 @@
 """Check, before any traffic, that mitmproxy still has the private names that the engine uses."""
 
-import asyncio
 import inspect
-from importlib import import_module
+import sys
+from importlib import import_module, util
 from typing import Any
 
 from unstall.errors import SetupError
 
+_ADDONS = "mitmproxy.addons"
 # An attribute that `__init__` sets is found among the names that its code uses.
 PRIVATE_NAMES = {
     "mitmproxy.proxy.server:ConnectionHandler": ("transports", "max_conns", "server_event"),
@@ -34,7 +35,7 @@ PRIVATE_NAMES = {
     "mitmproxy.proxy.layers.tcp:TCPLayer": ("start", "relay_messages"),
     "mitmproxy.proxy.layers.websocket:WebsocketConnection": ("send2", "frame_buf"),
     "h11._receivebuffer:ReceiveBuffer": ("_data",),
-    f"{asyncio.__name__}:StreamReader": ("_buffer",),
+    "asyncio:StreamReader": ("_buffer",),
 }
 
 
@@ -43,6 +44,15 @@ def _has(owner: Any, name: str) -> bool:
     return hasattr(owner, name) or any(
         inspect.isfunction(function) and name in function.__code__.co_names for function in initializers
     )
+
+
+def skip_stock_addons() -> None:
+    """Importing any addon runs the package's `__init__`, which loads them all, with Flask and an LDAP client.
+
+    We use three, so the package is registered without being run. Its modules import as usual.
+    """
+    if _ADDONS not in sys.modules and (spec := util.find_spec(_ADDONS)):
+        sys.modules[_ADDONS] = util.module_from_spec(spec)
 
 
 def check() -> None:

@@ -120,16 +120,17 @@ class Answer:
             self._give_up(self.reader.problem)
         return events
 
-    @property
-    def unread(self) -> bytes:
-        return bytes(self._unread)
+    def rest(self) -> bytes:
+        """What follows a finished answer's last event at a clean end: its own framing, but never half an event."""
+        closing = self.reader.closing() if self.readable else b""
+        return bytes(self._unread) if self._unread.strip() == closing.strip() else closing
 
     @property
     def buffered(self) -> int:
         return len(self._unread)
 
     def _failed(self, error: Exception, data: bytes) -> list[Event]:
-        rest = self.unread + data
+        rest = bytes(self._unread) + data
         self._give_up("its reader has a bug", error)
         return [Event(rest, Role.UNREADABLE)]
 

@@ -105,8 +105,8 @@ class Guard:
             actions += self._events(now, answer, events)
             if answer.readable and attempt.phase is not Phase.FINISHED:
                 return actions + self._stall(now, Kind.TRUNCATED, "the body ended with no terminal event")
-            if answer.buffered:
-                actions.append(Send([answer.unread]))
+            if rest := answer.rest():
+                actions.append(Send([rest]))
         self._close(now, self._outcome())
         return [*actions, End()]
 
