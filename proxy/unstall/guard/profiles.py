@@ -23,7 +23,7 @@ class Profile:
     hold_tool_calls: bool = False
     """It runs a tool twice if the stream breaks after the call."""
     filler_events: bool = False
-    """Its timer ignores comments."""
+    """It has a timer that comments do not reset."""
 
 
 _STAINLESS = Profile("", "", head_wait=280.0, timeouts=(300.0, 600.0))
@@ -31,7 +31,7 @@ _STAINLESS = Profile("", "", head_wait=280.0, timeouts=(300.0, 600.0))
 # The first match wins. Agents come first, as their User-Agent can also name the SDK inside them.
 PROFILES = (
     Profile("opencode", "opencode/*", Ending.FIN, timeouts=(300.0,), head_timeouts=(10.0,), hold_tool_calls=True),
-    Profile("claude-code", "claude-cli/*", Ending.FIN, timeouts=(180.0, 300.0, 600.0)),
+    Profile("claude-code", "claude-cli/*", Ending.FIN, timeouts=(180.0, 300.0, 600.0), filler_events=True),
     Profile("codex", "codex*", Ending.FIN, timeouts=(300.0,), filler_events=True),
     Profile(
         "gemini-cli",
