@@ -10,6 +10,7 @@ from unstall.dialects.base import Category
 from unstall.guard.records import Stalled, Started
 from unstall.guard.vocabulary import Kind, Outcome, Remedy
 from unstall.report.notify.events import Watcher
+from unstall.report.notify.targets.table import configured
 from unstall.report.store import Store
 
 
@@ -20,7 +21,7 @@ class Scene(asyncio.SelectorEventLoop):
         return self.now
 
     def watch(self, settings):
-        self.events, self.store = [], Store()
+        self.events, self.store = [], Store(lambda: 1000 + self.now)
         self.watcher = Watcher(settings, self.store.clock, self.events.append)
         self.store.subscribe(self.watcher.on_change)
 
@@ -63,11 +64,47 @@ def test_a_failure_is_announced_once_after_30_seconds(scene):
 
 @pytest.mark.parametrize("outcome", [Outcome.OK, Outcome.RESCUED, Outcome.CANCELLED])
 def test_ordinary_retries_raise_no_alarm(scene, outcome):
+    for _ in range(3):
+        for _ in range(5):
+            scene.fail()
+            scene.wait(7)
+        scene.end(outcome)
+    assert scene.wait(3600) == []
+
+
+def test_a_long_healthy_request_after_a_failure_raises_no_alarm(scene):
+    scene.fail()
+    scene.feed(Started(request=(slow := request())))
+    assert scene.wait(600) == []
+    scene.feed(ending(slow))
+    scene.fail()
+    assert scene.wait(29) == []
+
+
+def test_an_agent_that_retries_for_ever_is_announced_once_and_so_is_its_recovery(scene):
+    for _ in range(100):
+        scene.fail()
+        scene.wait(10)
+    scene.end()
+    assert scene.wait(3600) == ["agent_failed", "agent_recovered"]
+    assert scene.events[0].text == "opencode ses_1 has been failing for 30s: overloaded, retryable (openai, m)"
+
+
+def test_an_agent_that_keeps_failing_is_woken_or_marked_only_once_it_gives_up(scene, home):
+    superset = {"SUPERSET_HOST_AGENT_HOOK_URL": "http://127.0.0.1:1", "SUPERSET_TERMINAL_ID": "t"}
+    targets = configured(settings_for(home, wake_opencode="http://127.0.0.1:1"), superset)
     for _ in range(5):
         scene.fail()
-        scene.wait(20)
-    scene.end(outcome)
-    assert scene.wait(3600) == []
+        scene.wait(10)
+    assert scene.wait(30) == ["agent_failed", "agent_failed"]
+    assert [event.retrying for event in scene.events] == [True, False]
+    assert [sum(target.wants(event, scene.store) for target in targets) for event in scene.events] == [0, 2]
+
+
+def test_a_drill_says_that_it_is_one(scene):
+    scene.fail(drill=True)
+    scene.wait(31)
+    assert scene.events[0].text.startswith("drill: opencode ses_1 failed")
 
 
 def test_recovery_follows_only_an_announced_failure(scene):

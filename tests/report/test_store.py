@@ -158,9 +158,9 @@ def test_the_work_did_not_end_on_a_subagent_whose_parent_carried_on(world):
     world.call(session="child", parent="main")
     world.call("stall", session="grandchild", parent="child")
     world.call(session="sibling", parent="main")
-    assert (world.failure, world.store.parent_carried_on("opencode", "grandchild")) == ("stall", False)
+    assert world.failure == "stall"
     world.call()
-    assert (world.failure, world.store.parent_carried_on("opencode", "grandchild")) == (None, True)
+    assert world.failure is None
     assert world.states()["grandchild"] == ("failed", "stall")
 
 

@@ -51,6 +51,8 @@ class Failed(Struct, frozen=True):
 
     request: Request
     finished: Finished
+    failing_seconds: float = 0.0
+    """Since the first of an unbroken row of failures."""
 
 
 class Recovered(Struct, frozen=True):

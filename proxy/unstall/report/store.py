@@ -51,6 +51,8 @@ class _Conversation:
     failure: Finished | None = None
     unrecovered: Finished | None = None
     """The last failure that was announced, until an answer succeeds."""
+    failing_since: float | None = None
+    """When a row of failures began that no answer and no hang-up has broken."""
     failed_tick: int = 0
     began_tick: int = 0
     answered_tick: int = 0
@@ -127,11 +129,6 @@ class Store:
         moved_on = max(roots, default=0)
         return next((e.failure for e in failed if e.failed_tick > moved_on and not self._parent_went_on(e)), None)
 
-    def parent_carried_on(self, agent: str, session: str | None) -> bool:
-        """This subagent has failed, and a conversation above it has done more work since."""
-        conversation = self._conversations.get((agent, session))
-        return bool(conversation and conversation.failure and self._parent_went_on(conversation))
-
     def _parent_went_on(self, failed: _Conversation) -> bool:
         request, seen = failed.latest, {failed.latest.session}
         while request.parent and request.parent not in seen:
@@ -181,20 +178,21 @@ class Store:
             return
         began = conversation.open.pop(request.id)
         conversation.replaying.pop(request.id, None)
-        answered = finished.outcome in (Outcome.OK, Outcome.RESCUED)
+        answered, now = finished.outcome in (Outcome.OK, Outcome.RESCUED), self.clock()
         if answered:
             conversation.answered_tick = self._tick
-        elif finished.outcome is not Outcome.CANCELLED:
-            replaced = request.session is not None and any(tick > began for tick in conversation.open.values())
-            if not replaced:
-                conversation.failure, conversation.failed_tick = finished, self._tick
+        if answered or finished.outcome is Outcome.CANCELLED:
+            conversation.failing_since = None
+        elif request.session is None or all(tick < began for tick in conversation.open.values()):
+            conversation.failure, conversation.failed_tick = finished, self._tick
+            conversation.failing_since = conversation.failing_since or now
         if not conversation.open:
-            conversation.since = self.clock()
+            conversation.since = now
 
         if failure := conversation.failure:
             if not conversation.open:
                 conversation.unrecovered = failure
-                self._subscribers.tell(Failed(failure.request, failure))
+                self._subscribers.tell(Failed(failure.request, failure, now - (conversation.failing_since or now)))
         elif answered and (failure := conversation.unrecovered):
             conversation.unrecovered = None
             self._subscribers.tell(Recovered(request, finished, failure))

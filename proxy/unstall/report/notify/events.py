@@ -14,7 +14,7 @@ from unstall.guard.records import Finished, Request, Stalled
 from unstall.guard.vocabulary import Kind, Remedy
 from unstall.report.status import Began, Change, Failed, ModelChanged, Recovered
 from unstall.report.store import MAX_CONVERSATIONS, Key
-from unstall.report.text import escape
+from unstall.report.text import duration, encodable, escape
 from unstall.settings.model import Settings
 
 # Chat services read these as mentions, links or markup, and names come from the wire.
@@ -48,7 +48,13 @@ class Event(Struct, frozen=True, kw_only=True):
     error_code: str | None = None
     retry_after_seconds: float | None = None
     previous_model: str | None = None
+    retrying: bool = False
+    """The agent has had only failures for `--failed-after`, but is not known to have given up."""
     text: str
+
+    @property
+    def gave_up(self) -> bool:
+        return self.type is EventType.AGENT_FAILED and not self.retrying
 
 
 class Watcher:
@@ -73,6 +79,9 @@ class Watcher:
                     self._announce(next(iter(self._waiting)))
                 timer = asyncio.get_running_loop().call_later(self._settings.failed_after, self._announce, key)
                 self._waiting[key] = timer, finished
+                # An agent that retries for ever never lets the timer run out.
+                if key not in self._announced and 0 < self._settings.failed_after <= change.failing_seconds:
+                    self._tell_failure(key, finished, change.failing_seconds)
             case Recovered(finished=finished) if key in self._announced:
                 cause = _category(self._announced.pop(key).category)
                 self._publish(_event(EventType.AGENT_RECOVERED, request, finished.at, "is working again", **cause))
@@ -96,29 +105,34 @@ class Watcher:
             waiting[0].cancel()
 
     def _announce(self, key: Key) -> None:
-        failure = self._announced[key] = self._waiting[key][1]
+        failure = self._waiting[key][1]
         self._stop_waiting(key)
+        self._tell_failure(key, failure)
+
+    def _tell_failure(self, key: Key, failure: Finished, retrying_seconds: float = 0.0) -> None:
+        self._announced[key] = failure
         if len(self._announced) > MAX_CONVERSATIONS:
             del self._announced[next(iter(self._announced))]
         category = failure.category or Category.UNKNOWN
+        news = f"has been failing for {duration(retrying_seconds)}" if retrying_seconds else "failed"
         self._publish(
             _event(
                 EventType.AGENT_FAILED,
                 failure.request,
                 failure.at,
-                f"failed: {category}, {'retryable' if category.retryable else 'not retryable'}",
+                f"{news}: {category}, {'retryable' if category.retryable else 'not retryable'}",
                 **_category(category),
                 kind=failure.kind if category is Category.STALL else None,
                 status=failure.status,
                 error_code=storable(failure.error_code),
                 retry_after_seconds=failure.retry_after_seconds,
+                retrying=bool(retrying_seconds),
             )
         )
 
 
 def storable(text: str | None) -> str | None:
-    """Bytes from the wire that are not UTF-8 arrive as lone surrogates, which neither JSON nor SQLite takes."""
-    return text and text.encode(errors="backslashreplace").decode()
+    return text and encodable(text)
 
 
 def _category(category: Category | None) -> dict[str, Any]:
@@ -126,7 +140,8 @@ def _category(category: Category | None) -> dict[str, Any]:
 
 
 def _event(type: EventType, request: Request, at: float, news: str, **fields: Any) -> Event:
-    who = " ".join(filter(None, (request.agent, request.parent and "subagent", request.session)))
+    drill = "drill:" if request.drill else None
+    who = " ".join(filter(None, (drill, request.agent, request.parent and "subagent", request.session)))
     where = ", ".join(filter(None, (request.provider, request.model)))
     return Event(
         id=f"evt_{os.urandom(12).hex()}",

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import msgspec
 
 from unstall.errors import SetupError
-from unstall.report.notify.events import Event, EventType
+from unstall.report.notify.events import Event
 from unstall.report.notify.targets.base import Refused, Target, target_name
 from unstall.report.notify.targets.http import Endpoint
 from unstall.report.store import Store
@@ -42,7 +42,7 @@ class Superset(Target):
 
     def wants(self, event: Event, store: Store) -> bool:
         """The terminal has failed only if its work ended there. The agent's own hooks tell of a recovery."""
-        return event.type is EventType.AGENT_FAILED and not event.parent and store.failure() is not None
+        return event.gave_up and not event.parent and store.failure() is not None
 
     async def prepare(self) -> None:
         await self._endpoint.prepare()

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from urllib.parse import quote, urlsplit
 
 from unstall.errors import SetupError
-from unstall.report.notify.events import Event, EventType
+from unstall.report.notify.events import Event
 from unstall.report.notify.targets.base import NotYet, Refused, Target, Unavailable, Unwanted, url_name
 from unstall.report.notify.targets.http import Endpoint
 from unstall.report.notify.targets.opencode.api import Api, Conversation, Turn, check
@@ -47,8 +47,7 @@ class Wake(Target):
 
     def wants(self, event: Event, store: Store) -> bool:
         """A subagent's failure goes to its parent as a tool's error, and nobody would read its later answer."""
-        failed = event.type is EventType.AGENT_FAILED and event.retryable
-        return failed and event.agent == "opencode" and not event.parent
+        return event.gave_up and event.retryable and event.agent == "opencode" and not event.parent
 
     def lane(self, session: str | None) -> str:
         return session or ""
