@@ -2,7 +2,7 @@ import pytest
 
 from tests.report.making import finished, flow, request, stalled, whole
 from unstall.dialects.base import Category
-from unstall.guard.records import CaRejected, Replayed, Started, Tunnelled
+from unstall.guard.records import Replayed, Started, Tunnelled
 from unstall.guard.vocabulary import Remedy, ReplayResult
 from unstall.report.store import MAX_CONVERSATIONS, MAX_NAMES, Store
 
@@ -206,13 +206,3 @@ def test_it_is_bounded_and_forgets_idle_agents_first(world):
     assert len(world.states()) == MAX_CONVERSATIONS
     assert {"failed", "open"} < set(world.states())
     assert len(world.store.totals.tunnelled) == len(world.store.models()) == MAX_NAMES
-
-
-def test_telemetry_does_not_pass_for_a_provider_request_when_the_gateway_went_round(world):
-    assert not world.store.totals.passed
-    world.call(generates=False)
-    assert world.store.totals.passed
-    world.feed(CaRejected(host="gateway.test"))
-    assert not world.store.totals.passed
-    world.call()
-    assert world.store.totals.passed

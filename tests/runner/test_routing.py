@@ -5,10 +5,18 @@ import shlex
 
 import pytest
 
+from tests.report.making import request
 from tests.runner.running import AGENT, UNSTALL, checked, python, shell, until
 from tests.support.netns import isolated
+from unstall.guard.records import Started, Tunnelled
 from unstall.rehearsal.provider import Provider
 from unstall.rehearsal.replies import TEXT, Reply
+from unstall.rehearsal.script import Head, Script
+from unstall.report.store import Store
+from unstall.runner.local_servers import FREE_PORT
+from unstall.runner.messages import bypass
+from unstall.settings.model import Settings
+from unstall.settings.values import Reverse
 
 ONE_CALL = (*AGENT, "auto", "main")
 BYPASSED = "no provider request passed through"
@@ -34,7 +42,7 @@ def test_a_gateway_on_loopback_is_guarded_with_no_flag(place):
         gateway.queue(Reply("truncated", at="preamble"))
         done = place.call(shell(f"OPENAI_BASE_URL={gateway.url}/v1 unstall run --result result.json -- python app.py"))
     assert (done.returncode, done.stdout) == (0, TEXT + "\n"), done.stderr
-    assert [request.path for request in gateway.requests] == ["/v1/chat/completions"] * 2
+    assert [each.path for each in gateway.requests] == ["/v1/chat/completions"] * 2
     assert place.result["rescued"] == 1
     assert BYPASSED not in done.stderr
 
@@ -79,6 +87,35 @@ def test_a_command_that_ignores_the_proxy_is_told_the_likely_causes(place):
     done = place.run(["true"])
     assert (done.returncode, done.stdout) == (0, "")
     assert all(words in done.stderr for words in (BYPASSED, "Node before 22.21", "--standalone"))
+
+
+def test_a_download_over_plain_http_is_no_provider_request_and_its_404_no_warning(place):
+    with Provider(Script([Head(404, {"content-length": "0"})]), tls=False) as mirror:
+        fetch = f"import httpx, os; httpx.get('{mirror.url}/simple/', proxy=os.environ['HTTP_PROXY'], trust_env=False)"
+        done = place.run(python(fetch), "--strict")
+    assert (done.returncode, place.result["requests"]) == (0, 1)
+    assert BYPASSED in done.stderr
+    assert "provider error" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("call", "tunnelled", "bypassed"),
+    [
+        ({"model": "embedder"}, True, False),
+        ({}, False, False),
+        ({}, True, True),
+        ({"host": "llm.corp.test"}, False, False),
+        ({"host": "127.0.0.1"}, False, False),
+        ({"host": "mirror.test"}, False, True),
+    ],
+)
+def test_which_calls_that_generate_nothing_show_that_the_provider_was_reached(tmp_path, call, tunnelled, bypassed):
+    store = Store()
+    store.on_record(Started(request=request(**{"generates": False, "model": None} | call)))
+    if tunnelled:
+        store.on_record(Tunnelled(host="elsewhere.test", port=443))
+    settings = Settings(guard_host=("*.corp.test",), reverse=(Reverse(FREE_PORT, "http://127.0.0.1:4000"),))
+    assert bool(bypass(store.totals, settings, ["true"], tmp_path)) is bypassed
 
 
 def test_a_json_log_stays_json(place):

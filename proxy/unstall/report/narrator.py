@@ -29,6 +29,8 @@ class Narrator:
         match record:
             case Stalled():
                 _stalled(record)
+            case Finished(status=404, request=Request(model=None, generates=False)):
+                pass  # Package managers and agents look for optional things all the time.
             case Finished(outcome=Outcome.PROVIDER_ERROR):
                 _provider_error(record)
             case Finished(outcome=Outcome.RESCUED, attempts=attempts, duration_seconds=seconds):

@@ -82,8 +82,10 @@ class Totals:
     """Since the proxy started, side requests included."""
 
     requests: int = 0
-    generating: int = 0
-    """The requests that asked a model for an answer."""
+    model_requests: int = 0
+    """The requests that were for a model, an embedding too."""
+    other_hosts: Counter[str] = field(default_factory=Counter)
+    """The rest, by host: a login, telemetry, or any download over plain HTTP."""
     stalls: int = 0
     rescued: int = 0
     input_tokens: int = 0
@@ -91,8 +93,3 @@ class Totals:
     tunnelled: Counter[str] = field(default_factory=Counter)
     """Connections by host."""
     ca_rejected: Counter[str] = field(default_factory=Counter)
-
-    @property
-    def passed(self) -> bool:
-        """A provider request came through. A login or telemetry counts only if nothing went round the guard."""
-        return self.generating > 0 or (self.requests > 0 and not self.tunnelled and not self.ca_rejected)

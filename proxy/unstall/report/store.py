@@ -146,7 +146,10 @@ class Store:
 
     def _start(self, request: Request) -> None:
         self.totals.requests += 1
-        self.totals.generating += request.generates
+        if request.generates or request.model:
+            self.totals.model_requests += 1
+        else:
+            _count(self.totals.other_hosts, request.host)
         if self.is_side(request):
             return
         key, now = (request.agent, request.session), self.clock()

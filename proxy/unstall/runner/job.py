@@ -75,7 +75,7 @@ async def _run(job: Job, settings: Settings, console: Console) -> int:
         if console.terminal and (result.requests or log_file):
             console.say(messages.summary(result, log_file))
         if runs.started:
-            for note in messages.bypass(store.totals, job.command, proxy.authority.cert):
+            for note in messages.bypass(store.totals, plan.settings, job.command, proxy.authority.cert):
                 console.say(note)
         if undelivered:
             console.say(messages.undelivered(undelivered))

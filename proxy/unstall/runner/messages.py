@@ -2,12 +2,16 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
+from urllib.parse import urlsplit
 
+from unstall.guard.providers import known_provider
 from unstall.guard.records import Finished
 from unstall.report.status import Totals
 from unstall.report.text import duration
 from unstall.runner.result import Result
+from unstall.settings.model import Settings
 
 MAX_HOSTS_SHOWN = 8
 
@@ -46,7 +50,7 @@ def undelivered(count: int) -> str:
     return f"{_count(count, 'notification')} not delivered: see `unstall outbox`, and `unstall outbox retry`."
 
 
-def bypass(totals: Totals, command: Sequence[str], ca_cert: Path) -> list[str]:
+def bypass(totals: Totals, settings: Settings, command: Sequence[str], ca_cert: Path) -> list[str]:
     """Why traffic may have gone round the guard, the likeliest cause first. Empty if there is no sign of that."""
     causes = []
     if totals.ca_rejected:
@@ -54,7 +58,7 @@ def bypass(totals: Totals, command: Sequence[str], ca_cert: Path) -> list[str]:
             f"A client of {_hosts(totals.ca_rejected)} did not trust unstall's CA: "
             f"let it inherit SSL_CERT_FILE and NODE_EXTRA_CA_CERTS, or add {ca_cert} to its own CA setting."
         )
-    if totals.passed:
+    if _passed(totals, settings):
         return causes
     if totals.tunnelled:
         causes.append(
@@ -67,6 +71,15 @@ def bypass(totals: Totals, command: Sequence[str], ca_cert: Path) -> list[str]:
     elif not totals.ca_rejected:
         causes += [_NODE, _OPENCODE]
     return ["no provider request passed through, so nothing was guarded.", *(f"- {cause}" for cause in causes)]
+
+
+def _passed(totals: Totals, settings: Settings) -> bool:
+    """A call that names no model counts only on a provider's host, and only if nothing went round the guard."""
+    gateways = [*settings.guard_host, *(urlsplit(each.url).hostname or "" for each in settings.reverse)]
+    reached = any(
+        known_provider(host) or any(fnmatchcase(host, glob) for glob in gateways) for host in totals.other_hosts
+    )
+    return totals.model_requests > 0 or (reached and not totals.tunnelled and not totals.ca_rejected)
 
 
 def _hosts(hosts: Counter[str]) -> str:
