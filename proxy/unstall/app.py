@@ -78,7 +78,11 @@ async def serve(settings: Settings) -> None:
     async with running(settings) as proxy:
         _announce(proxy)
         await stop.wait()
-        log.info("shutting down; open streams have %g s to finish", settings.drain_timeout, extra={"event": "stopping"})
+        log.info(
+            "shutting down; open streams have %g s, or until a second signal",
+            settings.drain_timeout,
+            extra={"event": "stopping"},
+        )
         await proxy.host.drain(settings.drain_timeout, hurry)
 
 
