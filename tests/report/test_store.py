@@ -179,12 +179,22 @@ def test_parents_that_name_each_other_do_not_hang_it(world):
 
 def test_a_later_run_or_conversation_starts_clean(world):
     world.call("overloaded")
-    mark = world.store.mark()
-    assert world.store.failure(mark) is None
     world.call(session="again")
     assert world.failure is None
     world.call("auth", session="again")
-    assert world.store.failure(mark).category == "auth"
+    assert world.failure == "auth"
+    world.store.begin_run()
+    assert world.failure is None
+
+
+def test_a_later_run_of_a_client_with_no_id_can_fail_before_it_offers_tools(world):
+    world.call("overloaded", session=None)
+    world.store.begin_run()
+    world.call("rate_limit", session=None, has_tools=False, model="small")
+    assert world.failure == "rate_limit"
+    world.call(session=None, model="other")
+    assert (world.failure, world.store.models()) == (None, ["big", "other"])
+    assert "ModelChanged" not in world.changes
 
 
 def test_rows_that_need_attention_come_first(world):

@@ -5,11 +5,17 @@ import os
 
 import pytest
 
-from tests.runner.running import AGENT, PATIENCE
+from tests.runner.running import AGENT, PATIENCE, python
 from unstall.rehearsal.provider import Provider
 from unstall.rehearsal.replies import Reply
 from unstall.rehearsal.script import Gate, Head, Script
 from unstall.runner import files
+
+NEW_SESSION = """
+import httpx, os
+url, body = os.environ["OPENAI_BASE_URL"] + "/chat/completions", {"model": "m", "messages": []}
+httpx.post(url, json=body, headers={"x-session-id": str(os.getpid())}, timeout=60).raise_for_status()
+"""
 
 
 @pytest.fixture
@@ -29,6 +35,13 @@ def test_a_failure_that_the_agent_got_over_is_not_reported(place, fake, hook):
     fake.queue(Reply(error="overloaded"))
     assert place.run([*AGENT, "auto", "main", "main"], "--notify-url", hook.url).returncode == 0
     assert not hook.requests
+
+
+@pytest.mark.parametrize(("failures", "events"), [(1, 0), (2, 1)])
+def test_only_the_last_runs_failure_is_reported(place, fake, hook, failures, events):
+    fake.queue(*[Reply(error="overloaded")] * failures)
+    place.run(python(NEW_SESSION), "--retries", 1, "--notify-url", hook.url, "--failed-after", "1h")
+    assert (place.result["runs"], len(hook.requests)) == (2, events)
 
 
 def test_what_could_not_be_delivered_is_counted_and_said_before_the_last_line(place, fake, hook):

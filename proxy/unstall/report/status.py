@@ -64,7 +64,7 @@ class Recovered(Struct, frozen=True):
 
 
 class Cancelled(Struct, frozen=True):
-    """The agent hung up on its last open request, as it does when its user stops it."""
+    """The agent hung up on its last open request, as it does when its user stops it, or `run` has replaced it."""
 
     request: Request
 

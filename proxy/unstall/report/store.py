@@ -71,7 +71,7 @@ class Store:
         self.totals = Totals()
         self._conversations: dict[Key, _Conversation] = {}
         self._subscribers = Readers[Change]()
-        self._tick = 0
+        self._tick = self._run_tick = 0
 
     def subscribe(self, subscriber: Callable[[Change], None]) -> None:
         """Call `subscriber` with each change, once the store shows it."""
@@ -116,13 +116,18 @@ class Store:
         uses = sorted((tick, model) for each in self._conversations.values() for model, tick in each.models.items())
         return list(dict.fromkeys(model for _, model in uses))[:MAX_NAMES]
 
-    def mark(self) -> int:
-        """This moment, for `failure`."""
-        return self._tick
+    def begin_run(self) -> None:
+        """The command is started anew. It retries what has failed, and a client with no id begins its work again."""
+        self._run_tick = self._tick
+        for conversation in self._conversations.values():
+            if conversation.latest.session is None:
+                conversation.offered_tools, conversation.model = False, None
+            if conversation.failure:
+                self._subscribers.tell(Cancelled(conversation.failure.request))
 
-    def failure(self, since: int = 0) -> Finished | None:
-        """The failure after a mark that the work ended on: the last one that nobody has moved on from."""
-        failed = [each for each in self._conversations.values() if each.failure and each.failed_tick > since]
+    def failure(self) -> Finished | None:
+        """The failure that this run's work ended on: the last one that nobody has moved on from."""
+        failed = [each for each in self._conversations.values() if each.failure and each.failed_tick > self._run_tick]
         # A conversation's own failure says more than its subagent's.
         failed.sort(key=lambda each: (each.latest.parent is None, each.failed_tick), reverse=True)
         roots = [each.began_tick for each in self._conversations.values() if each.latest.parent is None]
@@ -156,7 +161,10 @@ class Store:
         # Taken out and put back, so that the oldest conversation is always first.
         conversation = self._conversations.pop(key, None) or _Conversation(request, now)
         if request.has_tools and not conversation.offered_tools:
-            conversation = _Conversation(request, now, offered_tools=True, unrecovered=conversation.unrecovered)
+            earlier_runs = {model: tick for model, tick in conversation.models.items() if tick <= self._run_tick}
+            conversation = _Conversation(
+                request, now, offered_tools=True, unrecovered=conversation.unrecovered, models=earlier_runs
+            )
         self._make_room()
         self._conversations[key] = conversation
 

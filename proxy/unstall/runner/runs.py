@@ -61,7 +61,7 @@ class Runs:
 
     async def _once(self, command: Sequence[str], environ: Mapping[str, str]) -> Ending:
         self.count += 1
-        mark = self._store.mark()
+        self._store.begin_run()
         relay = Relay() if self._relay else None
         code = await self._execute(command, environ, relay)
         ending = Ending(code, signal=self._stopping_signal(code))
@@ -71,7 +71,7 @@ class Runs:
             self.stdout_stuck = not await self._unless_interrupted(relay.finish(), FLUSH_SECONDS)
             self.denied_tools += relay.denials.count
         await self._settle()
-        return ending._replace(failure=self._store.failure(mark), denied=bool(relay and relay.denials.stopped))
+        return ending._replace(failure=self._store.failure(), denied=bool(relay and relay.denials.stopped))
 
     async def _execute(self, command: Sequence[str], environ: Mapping[str, str], relay: Relay | None) -> int:
         try:

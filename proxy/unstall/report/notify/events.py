@@ -12,7 +12,7 @@ from msgspec import Struct
 from unstall.dialects.base import Category
 from unstall.guard.records import Finished, Request, Stalled
 from unstall.guard.vocabulary import Kind, Remedy
-from unstall.report.status import Began, Change, Failed, ModelChanged, Recovered
+from unstall.report.status import Began, Cancelled, Change, Failed, ModelChanged, Recovered
 from unstall.report.store import MAX_CONVERSATIONS, Key
 from unstall.report.text import duration, encodable, escape
 from unstall.settings.model import Settings
@@ -71,7 +71,7 @@ class Watcher:
         request = change.request
         key = request.agent, request.session
         match change:
-            case Began():
+            case Began() | Cancelled():
                 self._stop_waiting(key)
             case Failed(finished=finished):
                 self._stop_waiting(key)
