@@ -67,8 +67,9 @@ def _node(version: Version, shown: str) -> Finding:
 
 def _opencode(version: Version, shown: str) -> Finding:
     if version >= (2,):
-        message = f"{shown} calls providers from a shared background service, which `unstall run` does not reach"
-        return Finding("opencode", Level.WARN, message, "give opencode --standalone")
+        message = f"{shown} calls providers from a shared background service, which a proxy does not reach"
+        fix = "`unstall run -- opencode` adds --standalone; add it yourself in a script or with `unstall env`"
+        return Finding("opencode", Level.NOTE, message, fix)
     if version < (1, 18, 27):
         message = f"{shown} has no timer of its own, and hangs for ever on a silent stream"
         return Finding("opencode", Level.NOTE, message, "always start it with `unstall run -- opencode`")
