@@ -73,8 +73,15 @@ async def running(settings: Settings, *readers: Callable[[Record], None]) -> Asy
 async def serve(settings: Settings) -> None:
     """Run until a signal, then drain. A second signal ends the open streams at once."""
     stop, hurry = asyncio.Event(), asyncio.Event()
+    loop = asyncio.get_running_loop()
+
+    def on_signal(*_: object) -> None:
+        if not loop.is_closed():
+            loop.call_soon_threadsafe(lambda: (hurry if stop.is_set() else stop).set())
+
+    # The loop's own handlers would go with it, and a late Ctrl-C would then print a traceback.
     for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, lambda: (hurry if stop.is_set() else stop).set())
+        signal.signal(number, on_signal)
     async with running(settings) as proxy:
         _announce(proxy)
         await stop.wait()

@@ -232,3 +232,8 @@ def test_no_field_of_any_type_raises(fields):
     for path in (CHAT, RESPONSES, MESSAGES, GEMINI, CONVERSE, "/api/chat", "/v1/embeddings", "/other"):
         assert post(path, BODY | fields).model in (None, "m", "g", "shell", "namespace", "?")
     assert classify_turn(json.dumps(fields | {"type": "response.create"}).encode())
+
+
+@pytest.mark.parametrize(("body", "generates"), [(b'{"model":"m","prompt":"a cat"}', True), (b'{"model":"m"}', False)])
+def test_a_prompt_for_a_model_generates_even_in_no_known_dialect(body, generates):
+    assert classify("POST", "/v1/images/generations", {}, body).generates == generates

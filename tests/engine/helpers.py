@@ -3,6 +3,7 @@
 import select
 import socket
 import socketserver
+import struct
 import threading
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
@@ -58,6 +59,23 @@ def ask(address, request):
 
 def connect(proxy, target, headers=""):
     return ask(proxy.address, f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{headers}\r\n".encode())
+
+
+def read_request(sock):
+    """Read one request with a sized body, or none. Return its head."""
+    head = read_head(sock)
+    skip(sock, int((head.lower().partition(b"content-length:")[2].split() or [0])[0]))
+    return head
+
+
+def skip(sock, size):
+    while size and (data := sock.recv(min(size, 1 << 20))):
+        size -= len(data)
+
+
+def reset(sock):
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    sock.close()
 
 
 @contextmanager

@@ -66,6 +66,14 @@ def test_another_addon_that_wants_the_chunks_gets_every_one(provider, tmp_path):
         assert fetch(client, provider.url).body == WHOLE.replace(b"fox", b"FOX")
 
 
+def test_mitmproxys_own_options_neither_blind_the_guard_nor_break(provider, tmp_path):
+    provider.queue(Reply("truncated"))
+    options = {"stream_large_bodies": "1", "modify_body": "/~s & ~hs content-length/fox/FOX"}
+    with stock("mitmdump", tmp_path, provider, "stall_guard.py", **options) as (client, _):
+        assert not fetch(client, provider.url).whole
+        assert b"FOX" in fetch(client, provider.url, stream=False).body
+
+
 def test_mitmweb_marks_a_stalled_flow_and_only_that(provider, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]

@@ -1,6 +1,7 @@
 """Limits on what a client may send or hold, and shutdown."""
 
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -92,6 +93,15 @@ def test_on_sigterm_each_of_50_streams_finishes_whole_or_gets_its_ending(provide
     assert sum(not result.whole and b'data: {"error"' in result.body for result in results) == 15
     assert sum(result.status == 504 and result.whole for result in results) == 5
     assert (proxy.process.wait(30), len(provider.requests)) == (0, 51)
+
+
+def test_shutdown_waits_for_a_client_that_is_still_reading_a_finished_answer(provider, start_proxy):
+    proxy, reply = start_proxy("--hold", "all"), Reply(text=" ".join(["x" * 100_000] * 120))
+    provider.queue(reply)
+    with proxy.client() as client, client.stream("POST", provider.url + CHAT.target, json=CHAT.json) as response:
+        proxy.process.send_signal(signal.SIGTERM)
+        time.sleep(3)
+        assert len(response.read()) == len(reply.body("chat"))
 
 
 def test_shutdown_does_not_wait_for_idle_connections(provider, start_proxy):

@@ -6,9 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.engine.helpers import connect, fetch, tcp_server
+from tests.engine.helpers import connect, dial, fetch, read_all, read_head, skip, tcp_server
 from tests.support.proxy import wait_until
 from unstall.engine import tcp
+from unstall.rehearsal.provider import Provider
 from unstall.rehearsal.replies import Reply
 from unstall.rehearsal.script import Gate
 from unstall.settings.values import Keepalive
@@ -60,6 +61,45 @@ def test_a_connection_that_is_never_answered_meets_the_connect_limit(netns, prov
     _, head = connect(proxy, f"tunnelled.test:{provider.port}")
     assert head.startswith(b"HTTP/1.1 502")
     assert "no connection within 0.5 s" in wait_until(lambda: proxy.events("tunnel"))[0]["detail"]
+
+
+def test_one_silent_address_does_not_make_a_host_unreachable(netns, start_proxy):
+    for address in ("127.0.0.1", "127.0.0.2"):
+        netns.map_hosts("two.test", address=address)
+    silent, live = (entry[4][0] for entry in socket.getaddrinfo("two.test", 80, type=socket.SOCK_STREAM))
+    netns.nft(
+        f"table ip t {{ chain c {{ type filter hook input priority 0; ip daddr {silent} tcp dport 80 drop; }}; }}"
+    )
+    with Provider(tls=False, host=live, port=80), start_proxy("--connect-timeout", "5").client() as client:
+        assert fetch(client, "http://two.test").status == 200
+
+
+@pytest.mark.parametrize("tunnelled", [False, True])
+def test_a_live_server_that_is_slow_to_read_an_upload_is_no_dead_path(start_proxy, tunnelled):
+    def busy(sock):
+        time.sleep(6)
+        skip(sock, 1 << 20)
+        sock.sendall(b"HTTP/1.1 204 OK\r\n\r\n")
+        read_all(sock)
+
+    proxy = start_proxy(*PATIENT)
+    with tcp_server(busy) as port:
+        sock = connect(proxy, f"127.0.0.1:{port}")[0] if tunnelled else dial(proxy.address)
+        head = (
+            b"" if tunnelled else b"PUT http://127.0.0.1:%d/ HTTP/1.1\r\ncontent-length: %d\r\n\r\n" % (port, 1 << 20)
+        )
+        sock.sendall(head + b"x" * (1 << 20))
+        assert read_head(sock).startswith(b"HTTP/1.1 204")
+
+
+def test_a_path_that_dies_while_the_server_is_not_reading_is_still_found(netns, start_proxy):
+    proxy = start_proxy(*PATIENT)
+    with socket.create_server(("127.0.0.1", 0)) as deaf, proxy.client() as client, ThreadPoolExecutor() as pool:
+        port = deaf.getsockname()[1]
+        response = pool.submit(client.put, f"http://127.0.0.1:{port}/", content=b"x" * (1 << 20))
+        wait_until(lambda: any(flow["tcp"] and flow["age_seconds"] > 0.5 for flow in proxy.api("/api/flows")))
+        netns.drop(port)
+        assert response.result().headers["x-unstall-kind"] == "dead_path"
 
 
 def test_a_tls_handshake_that_is_never_answered_meets_the_connect_limit(start_proxy):

@@ -124,6 +124,12 @@ def test_requests_replays_and_tunnels_go_through_the_users_proxy(netns, start_pr
     assert "p%40ss" not in proxy.log
 
 
+def test_an_ipv6_address_reaches_the_users_proxy_in_brackets(netns, start_proxy):
+    with corporate_proxy() as (url, seen):
+        sock, _ = connect(start_proxy("--upstream-proxy", url.replace("me:", "you:")), "[2001:db8::1]:22")
+        assert (sock.recv(1), seen) == (b"", [("CONNECT", "[2001:db8::1]:22")])
+
+
 def test_no_proxy_goes_round_the_users_proxy_and_a_refusal_is_explained(real_hosts, start_proxy):
     with corporate_proxy() as (url, seen):
         proxy = start_proxy(env={"HTTPS_PROXY": url.replace("me:", "you:"), "NO_PROXY": ".openai.com"})

@@ -2,6 +2,7 @@
 
 import json
 import time
+from contextlib import suppress
 
 import pytest
 from websockets.exceptions import ConnectionClosed
@@ -97,3 +98,14 @@ def test_another_kind_of_socket_is_not_timed_but_its_death_shows(provider, start
     provider.queue(Script([2.5, b'{"type":"hello"}', 0.2, stop]))
     with open_socket(proxy, provider, "/v1/realtime") as socket:
         assert take_turn(socket) == ([{"type": "hello"}], code)
+    proxy.stop()
+    assert len(proxy.events("websocket")) == (code == 1011)
+
+
+@pytest.mark.parametrize(("size", "requests"), [(50_000, 1), (5_000_000, 0)])
+def test_a_message_that_never_ends_meets_the_size_limit(provider, start_proxy, size, requests):
+    proxy = start_proxy("--max-request-size", "100k")
+    with open_socket(proxy, provider, compression=None) as socket, suppress(ConnectionClosed):
+        socket.send([TURN[:-1], *[" " * 10_000] * (size // 10_000), "}"])
+        socket.recv(30)
+    assert len(provider.requests) == requests

@@ -152,7 +152,7 @@ def _generic(headers: Mapping[str, str], document: object, *, posts: bool) -> Ca
         GENERIC,
         streaming=streaming,
         model=model,
-        generates=posts and streaming and model is not None,
+        generates=posts and model is not None and (streaming or "prompt" in body),
         flex=_is_flex(headers, body),
         mcp=json_rpc or any(name.startswith("mcp-") for name in headers),
     )

@@ -56,6 +56,10 @@ class _Body(_Common, total=False):
     thread: Any
 
 
+class _OtherBody(_Common, total=False):
+    prompt: msgspec.Raw
+
+
 class _GeminiRequest(TypedDict, total=False):
     tools: _KeyedTools
     cachedContent: Any
@@ -68,7 +72,7 @@ class _GeminiBody(_Common, _GeminiRequest, total=False):
 
 BODY = msgspec.json.Decoder(_Body)
 GEMINI_BODY = msgspec.json.Decoder(_GeminiBody)
-ANY_BODY = msgspec.json.Decoder(_Common | list[_Common])
+ANY_BODY = msgspec.json.Decoder(_OtherBody | list[_Common])
 
 _OPENS_JSON = re.compile(rb"(\xef\xbb\xbf)?\s*+[\[{]")
 # Tools that the client runs, and the server's read-only searches. Every other type is taken to have effects.

@@ -140,7 +140,7 @@ class Engine:
 
     @property
     def busy(self) -> bool:
-        return bool(self._open)
+        return bool(self._open) or any(wire.sending for wire in self.wires.values())
 
     def end_all(self) -> None:
         for entry in list(self._open.values()):
@@ -175,7 +175,7 @@ class Engine:
         for wire in list(self.wires.values()):
             if wire.deadline is not None and now > wire.deadline:
                 wire.deadline = None
-                self.note("dropped a client that did not finish a request in time")
+                self.note("dropped a client that left a request or a half-closed tunnel unfinished")
             elif wire.client_stuck_for(now) > self.settings.slow_client_timeout:
                 log.warning("dropped a client that stopped reading", extra={"event": "slow_client"})
             else:

@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from mitmproxy import connection, ctx, http, tls
 from mitmproxy.proxy import layer, server_hooks
 from mitmproxy.proxy.mode_specs import RegularMode, ReverseMode
+from mitmproxy.tcp import TCPFlow
 
-from unstall.engine import routing, tcp
+from unstall.engine import dialing, routing, tcp
 from unstall.engine.core import Engine
 from unstall.engine.http1 import refusal_response
 from unstall.engine.wire import Wire
@@ -24,6 +25,8 @@ OPTIONS: Mapping[str, object] = {
     # Node takes the reset of an h2 stream for success.
     "http2": False,
     "http3": False,
+    # A request that is streamed upstream could be neither classified nor replayed. Responses stream anyway.
+    "stream_large_bodies": None,
     # mitmproxy's own watchdog would cut MCP channels and slow calls after ten minutes.
     "tcp_timeout": 10 * 365 * 86400,
 }
@@ -37,6 +40,7 @@ class Hooks:
     name = "unstall_engine"
 
     def __init__(self, engine: Engine) -> None:
+        dialing.install()
         self._engine = engine
         self._keepalive = tcp.keepalive_options(engine.settings.keepalive)
         self.path_prefixes: dict[int, str] = {}
@@ -48,7 +52,7 @@ class Hooks:
             return
         over_limit = len(engine.wires) >= settings.max_connections
         deadline = engine.clock.now() + (_OVER_LIMIT_SECONDS if over_limit else settings.slow_client_timeout)
-        wire = Wire(ctx.master.addons.get("proxyserver").connections[client.id], deadline)
+        wire = Wire(ctx.master.addons.get("proxyserver").connections[client.id], deadline, settings.keepalive)
         wire.over_limit = over_limit
         if wire.remote:
             sends_no_token = engine.standalone and not isinstance(client.proxy_mode, RegularMode)
@@ -90,6 +94,8 @@ class Hooks:
             flow.response = refusal_response(refusal)
 
     def http_connect_upstream(self, flow: http.HTTPFlow) -> None:
+        if ":" in flow.request.host:  # mitmproxy leaves out the brackets of an IPv6 address.
+            flow.request.authority = flow.request.headers["host"] = f"[{flow.request.host}]:{flow.request.port}"
         parent = self._engine.chain.parent_at(flow.server_conn.address)
         if parent and parent.authorization:
             flow.request.headers["proxy-authorization"] = parent.authorization
@@ -106,6 +112,11 @@ class Hooks:
             wire.abort(server)
         else:
             self._set_options(wire, server, self._keepalive)
+
+    def tcp_message(self, flow: TCPFlow) -> None:
+        """After an upgrade to anything but a WebSocket, mitmproxy would keep every byte."""
+        if self._engine.standalone:
+            del flow.messages[:-1]
 
     def tls_failed_client(self, data: tls.TlsData) -> None:
         host = clip(data.conn.sni or (data.context.server.address or ("unknown",))[0]) or "unknown"

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 # Closing on unread input sends a reset, which can wipe out our answer. So a refused upload may run on for a while.
 _DISCARD_SECONDS = 10.0
+_MIN_UPLOAD_BYTES_A_SECOND = 1000
 _MAX_RESPONSE_HEAD_BYTES = 1 << 20
 
 
@@ -60,13 +61,16 @@ class ClientEndpoint(Http1Server):
         if self._wire.deadline is None and self.state == self.read_headers and event.data.strip():
             self._wire.deadline = self._engine.clock.now() + settings.slow_client_timeout
         yield from super()._handle_event(event)
-        if len(self.buf) > settings.max_header_size and not self._refused:
+        # Behind an open response, the buffer holds whole pipelined requests.
+        most = settings.max_request_size if self.state == self.wait else settings.max_header_size
+        if len(self.buf) > most and not self._refused:
             yield from self._refuse(self._head_too_large())
 
     def read_headers(self, event: events.ConnectionEvent) -> CommandGenerator[None]:
         return self._screen(super().read_headers(event))
 
     def read_body(self, event: events.Event) -> CommandGenerator[None]:
+        _drop_trailers(self)
         return self._screen(super().read_body(event), body=True)
 
     def _screen(self, stock: CommandGenerator[None], *, body: bool = False) -> CommandGenerator[None]:
@@ -76,6 +80,7 @@ class ClientEndpoint(Http1Server):
             refusal = None
             if body and isinstance(event, RequestData):
                 self._body_bytes += len(event.data)
+                self._allow_time_for(len(event.data))
                 refusal = self._check_size(self._body_bytes)
             elif body and isinstance(event, RequestEndOfMessage):
                 self._wire.deadline = None
@@ -86,6 +91,12 @@ class ClientEndpoint(Http1Server):
                 return
             yield command
 
+    def _allow_time_for(self, size: int) -> None:
+        """An upload that keeps moving is not dropped, but a trickle cannot hold its connection for ever."""
+        if self._wire.deadline is not None:
+            latest = self._engine.clock.now() + self._engine.settings.slow_client_timeout
+            self._wire.deadline = min(latest, self._wire.deadline + size / _MIN_UPLOAD_BYTES_A_SECOND)
+
     def _check_head(self, request: http.Request) -> Refusal | None:
         self._body_bytes = 0
         size = len(request.data.path) + sum(len(name) + len(value) + 4 for name, value in request.headers.fields)
@@ -93,6 +104,7 @@ class ClientEndpoint(Http1Server):
             return self._head_too_large()
         if refusal := self._engine.admit(self._wire, request, is_proxy=self._is_proxy):
             return refusal
+        self._wire.responding = request.method != "CONNECT"
         length = request.headers.get("content-length", "")[:20]
         return self._check_size(int(length)) if length.isascii() and length.isdigit() else None
 
@@ -105,11 +117,11 @@ class ClientEndpoint(Http1Server):
         return Refusal(431, f"the request's head is over {limit} bytes; raise --max-header-size")
 
     def _refuse(self, refusal: Refusal) -> CommandGenerator[None]:
-        self._refused = True
+        self._refused, self._wire.responding = True, False
         self._engine.refused(refusal)
         self._wire.deadline = self._engine.clock.now() + _DISCARD_SECONDS
         self.buf.maybe_extract_at_most(len(self.buf))
-        if self.response is None:
+        if self.response is None or self.response.status_code == 100:
             yield commands.SendData(self.conn, http1.assemble_response(refusal_response(refusal)))
         yield ReceiveHttp(RequestProtocolError(self.stream_id, refusal.message, ErrorCode.GENERIC_CLIENT_ERROR))
 
@@ -119,7 +131,7 @@ class ClientEndpoint(Http1Server):
 
 
 class UpstreamEndpoint(Http1Client):
-    """The stock endpoint takes a 1xx for the final response, crashes on trailers and buffers a head without end."""
+    """The stock endpoint takes a 1xx for the final response, and buffers a head without end."""
 
     def read_headers(self, event: events.ConnectionEvent) -> CommandGenerator[None]:
         while (start := bytes(self.buf._data[:12])).startswith(b"HTTP/1.1 1") and start[9:] != b"101":
@@ -129,8 +141,7 @@ class UpstreamEndpoint(Http1Client):
         yield from self._check_buffer()
 
     def read_body(self, event: events.Event) -> CommandGenerator[None]:
-        if not isinstance(self.body_reader, _WithoutTrailers):
-            self.body_reader = _WithoutTrailers(self.body_reader)  # type: ignore[assignment]
+        _drop_trailers(self)
         yield from super().read_body(event)
         yield from self._check_buffer()
 
@@ -139,6 +150,12 @@ class UpstreamEndpoint(Http1Client):
             self.state = self.done
             yield commands.CloseConnection(self.conn)
             yield ReceiveHttp(ResponseProtocolError(self.stream_id, "too large", ErrorCode.GENERIC_SERVER_ERROR))
+
+
+def _drop_trailers(endpoint: Any) -> None:
+    """mitmproxy crashes on them."""
+    if not isinstance(endpoint.body_reader, _WithoutTrailers):
+        endpoint.body_reader = _WithoutTrailers(endpoint.body_reader)
 
 
 class _WithoutTrailers:

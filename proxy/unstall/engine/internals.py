@@ -10,7 +10,13 @@ from unstall.errors import SetupError
 _ADDONS = "mitmproxy.addons"
 # An attribute that `__init__` sets is found among the names that its code uses.
 PRIVATE_NAMES = {
-    "mitmproxy.proxy.server:ConnectionHandler": ("transports", "max_conns", "server_event"),
+    "mitmproxy.proxy.server:ConnectionHandler": (
+        "transports",
+        "max_conns",
+        "server_event",
+        "drain_writers",
+        "close_connection",
+    ),
     "mitmproxy.proxy.mode_servers:ServerInstance": ("make", "handle_stream"),
     "mitmproxy.proxy.layer:Layer": ("_paused", "_handle_event"),
     "mitmproxy.proxy.layers.http:HttpLayer": (

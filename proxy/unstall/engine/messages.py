@@ -11,6 +11,8 @@ from unstall.dialects.classify import classify, is_responses_socket
 from unstall.guard.body import Head
 from unstall.guard.policy import Incoming
 
+_SMALL_BYTES = 1 << 20
+
 
 def _plain(headers: http.Headers) -> dict[str, str]:
     plain: dict[str, str] = {}
@@ -44,10 +46,18 @@ def _is_chunked(headers: http.Headers) -> bool:
     return "chunked" in headers.get("transfer-encoding", "").lower()
 
 
+def is_framed(response: http.Response) -> bool:
+    return "content-length" in response.headers or _is_chunked(response.headers)
+
+
+def is_small(response: http.Response) -> bool:
+    length = response.headers.get("content-length", "")
+    return length.isdigit() and int(length) <= _SMALL_BYTES
+
+
 def ends_with_connection(head: ResponseHeaders) -> bool:
     """Such a body looks complete however its connection ended."""
-    headers = head.response.headers
-    return not (head.end_stream or "content-length" in headers or _is_chunked(headers))
+    return not (head.end_stream or is_framed(head.response))
 
 
 def head_for_client(request: http.Request, head: ResponseHeaders, *, decoded: bool, reframe: bool) -> ResponseHeaders:
@@ -69,7 +79,7 @@ def head_for_client(request: http.Request, head: ResponseHeaders, *, decoded: bo
         headers.pop("content-length", None)
     if request.is_http10:
         headers.pop("transfer-encoding", None)
-    elif reframe and not empty and "content-length" not in headers and not _is_chunked(headers):
+    elif reframe and not empty and not is_framed(response):
         headers["transfer-encoding"] = "chunked"
         response.http_version = "HTTP/1.1"
     response.stream = not empty

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from mitmproxy import http
+from mitmproxy.connection import Connection
 
 from unstall.engine.diagnosis import diagnose
 from unstall.engine.upstream import Upstream
@@ -24,7 +25,8 @@ class OpenRequest:
     ) -> None:
         self.guard, self.flow, self.wire = guard, flow, wire
         self._upstream, self._act = upstream, act
-        self._unsent: int | None = None
+        self._uploading_to: Connection | None = None
+        self._unsent = 0
         self._deferrals = 0
 
     def tick(self, now: float, elapsed: float) -> None:
@@ -32,14 +34,9 @@ class OpenRequest:
         phase = guard.attempt.phase
         if phase is Phase.STREAMING and now - guard.busy_since < _BUSY_SECONDS:
             return
-        if socket is None:
-            self._unsent = None
-        elif phase is Phase.WAITING:
-            if self._unsent != 0 and (unsent := self.wire.unsent(socket)) != self._unsent:
-                if unsent or self._unsent:
-                    guard.uploading(now)
-                self._unsent = unsent
-        elif self.wire.held_up_by_client(socket):
+        if socket and phase is Phase.WAITING:
+            self._follow_upload(socket, now)
+        elif socket and self.wire.held_up_by_client(socket):
             guard.attempt.excuse(elapsed, now)
             return
         if socket and self._deferrals < _MAX_DEFERRALS and guard.overdue(now) and self.wire.unread(socket):
@@ -48,6 +45,14 @@ class OpenRequest:
         self._deferrals = 0
         if actions := guard.tick(now):
             self._act(actions)
+
+    def _follow_upload(self, socket: Connection, now: float) -> None:
+        if socket is self._uploading_to and not self._unsent:
+            return
+        unsent = self.wire.follow_upload(socket)
+        if socket is self._uploading_to and unsent != self._unsent:
+            self.guard.uploading(now)
+        self._uploading_to, self._unsent = socket, unsent
 
     def stop(self, now: float, detail: str, *, replay: bool) -> None:
         self._act(self.guard.broke(now, Kind.MANUAL, detail, replay=replay))

@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from unstall.engine.layer import GuardedHttpLayer
 
 _FROM_UPSTREAM = (ResponseData, ResponseHeaders, ResponseEndOfMessage, ResponseProtocolError)
+_READ_ONLY_METHODS = ("GET", "HEAD", "OPTIONS")
 
 
 class Relay:
@@ -78,11 +79,13 @@ class Relay:
             if isinstance(event, RequestProtocolError):
                 self.client_left()
             yield from self._to_stream(event)
+        if self._socket:
+            self._socket.check_size()
         while self.todo and not self._waiting:
             yield from self._carry_out(self.todo.popleft())
 
     def _begin(self, wanted: GetHttpConnection) -> None:
-        self._wanted, self.layer.wire.responding = wanted, True
+        self._wanted = wanted
         incoming, call = messages.read_request(self.stream.flow)
         self.guard = self.layer.engine.open(self, incoming, call)
         self.todo += self.guard.start(self._now())
@@ -98,8 +101,6 @@ class Relay:
         self.guard.connected(self._now())
         for part in self._request:
             yield from self.upstream.send(part)
-        if self.stream.flow.request.stream:
-            self._request.clear()
 
     def _from_upstream(self, event: HttpEvent) -> CommandGenerator[None]:
         guard, now = self.guard, self._now()
@@ -114,7 +115,12 @@ class Relay:
         elif isinstance(event, ResponseHeaders):
             self.todo += self._on_head(guard, event)
         elif isinstance(event, ResponseProtocolError):
-            self.todo += guard.broke(now, *(self.upstream.failure() or (Kind.CUT, "the connection broke off")))
+            kind, detail = self.upstream.failure() or (Kind.CUT, "the connection broke off")
+            stale = kind is Kind.CUT and self.upstream.reused and self._head is None
+            if stale and self.stream.flow.request.method in _READ_ONLY_METHODS:
+                self.todo += guard.reconnect(now)
+            else:
+                self.todo += guard.broke(now, kind, detail)
         elif self._head and messages.ends_with_connection(self._head) and (failure := self.upstream.failure()):
             self.todo += guard.broke(now, *failure)
         else:
@@ -180,6 +186,8 @@ class Relay:
                 reframe = not self.layer.engine.settings.watch_only
                 head = messages.head_for_client(flow.request, self._head, decoded=action.decoded, reframe=reframe)
                 head.stream_id = stream_id
+                if not self.layer.engine.standalone and messages.is_small(head.response):
+                    head.response.stream = False  # Other addons and mitmweb then have its body.
                 yield from self._to_stream(head)
             case Wait():
                 self._waiting = True
@@ -187,18 +195,21 @@ class Relay:
             case End():
                 if self._socket:
                     self._socket.upgrading = self.layer.wire.responding = False
+                elif self.stream.client_state != self.stream.state_done:
+                    self.upstream.disconnect()  # It was answered before all of it was sent.
                 else:
                     self.upstream.release()
                 yield from self._to_stream(ResponseEndOfMessage(stream_id))
             case Abort():
-                if flow.request.is_http10:
+                if flow.response and not messages.is_framed(flow.response):
                     # Its body ends with the connection, so only a reset shows the cut.
                     self.layer.wire.ask(self.layer.context.client, tcp.reset_on_close)
                 yield from self._to_stream(ResponseProtocolError(stream_id, action.reason, ErrorCode.KILL))
             case Respond():
                 response = http.Response.make(action.status, action.body, dict(action.headers.items()))
                 yield from self._to_stream(ResponseHeaders(stream_id, response))
-                yield from self._to_stream(ResponseData(stream_id, action.body))
+                if flow.request.method != "HEAD":
+                    yield from self._to_stream(ResponseData(stream_id, action.body))
                 yield from self._to_stream(ResponseEndOfMessage(stream_id))
 
     def _resume(self) -> None:

@@ -1,6 +1,5 @@
 """Choose a connection's next layer: decrypt and guard it, or pass it on."""
 
-import re
 from typing import TYPE_CHECKING, Any
 
 from mitmproxy import ctx
@@ -18,7 +17,8 @@ from unstall.engine.wire import Wire
 if TYPE_CHECKING:
     from unstall.engine.core import Engine
 
-_HTTP1_REQUEST = re.compile(rb"(?:GET|POST|PUT|PATCH|DELETE|HEAD|OPTIONS) /")
+_HTTP1_STARTS = (b"GET /", b"POST /", b"PUT /", b"PATCH /", b"DELETE /", b"HEAD /", b"OPTIONS /")
+_TLS_START = b"\x16\x03"
 _MAX_HELLO_BYTES = 64 << 10
 
 
@@ -26,7 +26,7 @@ def choose(engine: "Engine", wire: Wire, choice: NextLayer) -> None:
     context, sent = choice.context, choice.data_client()
     host = (context.client.sni or (context.server.address or ("",))[0]).lower()
     if isinstance(context.layers[-1], ConnectStream | modes.TransparentProxy):
-        readable = _HTTP1_REQUEST.match(sent) is not None
+        readable = sent.startswith(_HTTP1_STARTS)
         if starts_like_tls_record(sent) and not context.server.connected:
             try:
                 hello = parse_client_hello(sent)
@@ -41,7 +41,7 @@ def choose(engine: "Engine", wire: Wire, choice: NextLayer) -> None:
                 # A client that offers only h2 speaks gRPC, and could not fall back to HTTP/1.1.
                 speaks_http1 = not hello.alpn_protocols or any(alpn in HTTP1_ALPNS for alpn in hello.alpn_protocols)
                 readable = speaks_http1 and engine.decrypts(host)
-        elif len(sent) < 3 and not choice.data_server():
+        elif not (readable or choice.data_server()) and any(s.startswith(sent) for s in (*_HTTP1_STARTS, _TLS_START)):
             return
         if not readable:
             choice.layer = tunnel(context, engine, wire, host)

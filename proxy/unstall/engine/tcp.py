@@ -36,10 +36,19 @@ def keepalive_options(keepalive: Keepalive, platform: str = sys.platform) -> lis
             "TCP_KEEPIDLE": keepalive.idle,
             "TCP_KEEPINTVL": keepalive.interval,
             "TCP_KEEPCNT": keepalive.probes,
-            "TCP_USER_TIMEOUT": min(keepalive.total_seconds * 1000, _MAX_INT),
+            "TCP_USER_TIMEOUT": _milliseconds(keepalive),
         }
         tcp = {getattr(socket, name): value for name, value in named.items() if hasattr(socket, name)}
     return [(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1), *((socket.IPPROTO_TCP, *pair) for pair in tcp.items())]
+
+
+def _milliseconds(keepalive: Keepalive) -> int:
+    return min(keepalive.total_seconds * 1000, _MAX_INT)
+
+
+def limit_unacknowledged(sock: Socket, keepalive: Keepalive | None) -> None:
+    if sys.platform == "linux":
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _milliseconds(keepalive) if keepalive else 0)
 
 
 def reset_on_close(sock: Socket) -> None:

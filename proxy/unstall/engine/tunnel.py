@@ -3,7 +3,7 @@
 import logging
 from typing import TYPE_CHECKING
 
-from mitmproxy.connection import Connection
+from mitmproxy.connection import Connection, ConnectionState
 from mitmproxy.proxy import commands, events
 from mitmproxy.proxy.context import Context
 from mitmproxy.proxy.layer import CommandGenerator, Layer, NextLayer
@@ -35,7 +35,7 @@ class OpenTunnel:
 
     def __init__(self, engine: "Engine", wire: Wire, host: str, socket: Connection) -> None:
         self.wire, self.host, self.socket = wire, clip(host) or "unknown", socket
-        self.connected = False
+        self.connected = self._uploading = False
         self.bytes = 0
         self._began = self.last_byte = engine.clock.now()
         self._engine = engine
@@ -50,6 +50,29 @@ class OpenTunnel:
         if not self.connected and now - self._began >= self._limit:
             self.fail(f"no connection within {self._limit:g} s")
             self.wire.abort(self.socket)
+        elif self._uploading:
+            self._uploading = bool(self.wire.follow_upload(self.socket))
+
+    def passed(self, size: int, *, from_client: bool) -> None:
+        now = self._engine.clock.now()
+        if from_client:
+            self._uploading = True
+        else:
+            self.bytes += size
+            self.last_byte = now
+        if self.wire.deadline is not None:
+            self.wire.deadline = now + self._engine.settings.slow_client_timeout
+
+    def half_close(self, conn: Connection) -> None:
+        """One side has no more to say. It may also be gone for good, so the other must now keep moving."""
+        self.wire.deadline = self._engine.clock.now() + self._engine.settings.slow_client_timeout
+        self.wire.handler.close_connection(conn, half_close=True)
+
+    def broke(self, error: BaseException) -> None:
+        if tcp.is_dead_path(error):
+            self.fail("the network path stopped answering")
+        # A FIN would look like the server's own, clean end.
+        self.wire.ask(self.wire.client, tcp.reset_on_close)
 
     def fail(self, why: str) -> None:
         if self._engine.untrack(self.id):
@@ -82,18 +105,22 @@ class Tunnel(TCPLayer):
         self._entry = entry
 
     def relay_messages(self, event: events.Event) -> CommandGenerator[None]:
-        entry = self._entry
-        if isinstance(event, events.ConnectionEvent) and event.connection == self.context.server:
-            if isinstance(event, events.DataReceived):
-                entry.bytes += len(event.data)
-                entry.last_byte = entry._engine.clock.now()
-            elif error := entry.wire.failure(entry.socket):
-                if tcp.is_dead_path(error):
-                    entry.fail("the network path stopped answering")
-                    # A FIN would look like the server's own, clean end.
-                    entry.wire.ask(entry.wire.client, tcp.reset_on_close)
-                yield commands.CloseConnection(self.context.client)
+        entry, client, server = self._entry, self.context.client, self.context.server
+        if isinstance(event, events.DataReceived):
+            entry.passed(len(event.data), from_client=event.connection is client)
+        elif isinstance(event, events.ConnectionClosed):
+            if error := entry.wire.failure(entry.socket):
+                entry.broke(error)
+                yield commands.CloseConnection(client)
                 return
+            other = server if event.connection is client else client
+            if event.connection.state is ConnectionState.CAN_WRITE and other.state & ConnectionState.CAN_READ:
+                # Inside CONNECT, mitmproxy would close both directions and lose the reply.
+                entry.half_close(entry.socket if other is server else client)
+                return
+            yield commands.CloseConnection(server)
+            yield commands.CloseConnection(client)
+            return
         yield from super().relay_messages(event)
 
     def _handle_event(self, event: events.Event) -> CommandGenerator[None]:
@@ -138,6 +165,16 @@ class ConnectStream(HttpStream):
             elif port in _SERVER_SPEAKS_FIRST:
                 self.child_layer = tunnel(self.context, engine, self._wire, host)
         yield from self.handle_connect_finish()  # type: ignore[no-untyped-call]
+
+    def passthrough(self, event: events.Event) -> CommandGenerator[None]:
+        yield from super().passthrough(event)
+        child = self.child_layer
+        if (
+            isinstance(event, events.ConnectionClosed)
+            and isinstance(child, NextLayer)
+            and not (child.layer or child.data_server())
+        ):
+            yield commands.CloseConnection(self.context.client)  # The server left before anyone spoke.
 
     def _connect(self, host: str) -> CommandGenerator[None]:
         entry = OpenTunnel(self._engine, self._wire, host, self.context.server)

@@ -1,7 +1,7 @@
 """One request's link to the provider, across its attempts."""
 
 import copy
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from mitmproxy import http
 from mitmproxy.connection import Connection
@@ -12,6 +12,7 @@ from mitmproxy.proxy.layers.http import GetHttpConnection, HttpClient, HttpEvent
 from unstall.engine import tcp
 from unstall.engine.chain import Parent
 from unstall.engine.http1 import UpstreamEndpoint
+from unstall.engine.tunnel import ConnectStream
 from unstall.guard.vocabulary import Kind
 
 if TYPE_CHECKING:
@@ -35,6 +36,7 @@ class Upstream:
         self.socket: Connection | None = None
         self.endpoint: UpstreamEndpoint | None = None
         self.getting: GetHttpConnection | None = None
+        self.reused = False
         self._plain_parent: Parent | None = None
 
     def connect(
@@ -43,8 +45,9 @@ class Upstream:
         layer = self._layer
         self.stream_id = layer.attempt_ids()
         layer.streams[self.stream_id] = relay
-        parent = layer.engine.chain.parent_for(wanted.address[0].lower(), wanted.address[1], secure=wanted.tls)
-        if parent and not wanted.tls and "upgrade" not in request.headers:
+        secure = wanted.tls or any(isinstance(above, ConnectStream) for above in layer.context.layers)
+        parent = layer.engine.chain.parent_for(wanted.address[0].lower(), wanted.address[1], secure=secure)
+        if parent and not secure and "upgrade" not in request.headers:
             # Proxies commonly refuse CONNECT to port 80, so plain HTTP goes to them as a plain request.
             self._plain_parent = parent
             getting = _GetHealthy(parent.address, parent.scheme == "https", None)
@@ -59,11 +62,12 @@ class Upstream:
         holder: Any = self._layer.connections[conn]
         while not isinstance(holder, HttpClient):
             holder = holder.child_layer
-        if not isinstance(holder.child_layer, UpstreamEndpoint):
+        self.reused = isinstance(holder.child_layer, UpstreamEndpoint)
+        if not self.reused:
             endpoint = holder.child_layer = UpstreamEndpoint(holder.context)
             endpoint.state = endpoint.read_headers
             holder._handle_event = endpoint.handle_event
-        self.endpoint = holder.child_layer
+        self.endpoint = cast(UpstreamEndpoint, holder.child_layer)
 
     def send(self, event: HttpEvent) -> CommandGenerator[None]:
         if self.conn is None or self.stream_id is None:

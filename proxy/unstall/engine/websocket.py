@@ -1,5 +1,6 @@
 """Guard the turns on a WebSocket. Between turns, and on sockets that carry no Responses, no timer runs."""
 
+import logging
 from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -22,6 +23,8 @@ from unstall.guard.vocabulary import Kind, Phase
 
 if TYPE_CHECKING:
     from unstall.engine.relay import Relay
+
+log = logging.getLogger(__name__)
 
 _INTERNAL_ERROR = 1011
 _NO_CLOSE_FRAME = 1006
@@ -60,8 +63,13 @@ class Socket:
         now = self._engine.clock.now()
         for guard in self._turns.values():
             guard.attempt.heard(now)
-        if self._layer and sum(map(len, self._layer.server_ws.frame_buf)) > self._engine.settings.max_request_size:
-            self._end_turns(Kind.CUT, "a message is over --max-request-size")
+
+    def check_size(self) -> None:
+        """mitmproxy collects a message's frames without a limit."""
+        sides = (self._layer.server_ws, self._layer.client_ws) if self._layer and not self._aborted else ()
+        if any(sum(map(len, side.frame_buf)) > self._engine.settings.max_request_size for side in sides):
+            self._failure = (Kind.CUT, "a message is over --max-request-size")
+            self._end_turns(*self._failure)
             self._relay.todo += [Disconnect(), Abort("unstall: a message is too large")]
 
     def message(self) -> CommandGenerator[None]:
@@ -148,6 +156,10 @@ class Socket:
             (Kind.CUT, "the connection broke off") if broken else (Kind.TRUNCATED, "the socket closed in mid-turn")
         )
         in_turn = self._end_turns(kind, detail)
+        if broken and not in_turn and not (self._aborted and self._turns):
+            host = self._flow.request.host
+            fields = {"host": host, "detail": detail}
+            log.warning("the WebSocket to %s failed: %s", host, detail, extra={"event": "websocket", "fields": fields})
         if broken or (in_turn and not self._engine.settings.watch_only):
             return CloseConnection(_INTERNAL_ERROR, (self._aborted or f"unstall: {kind}")[:100])
         return close

@@ -12,6 +12,7 @@ from mitmproxy.proxy.server import ConnectionHandler
 from unstall.engine import tcp
 from unstall.engine.access import parse_ip
 from unstall.guard.views import Tcp
+from unstall.settings.values import Keepalive
 
 log = logging.getLogger(__name__)
 
@@ -22,13 +23,14 @@ _tasks: set[asyncio.Task[None]] = set()
 
 
 class Wire:
-    def __init__(self, handler: ConnectionHandler, deadline: float) -> None:
+    def __init__(self, handler: ConnectionHandler, deadline: float, keepalive: Keepalive) -> None:
         self.handler = handler
         self.client = handler.client
         self.deadline: float | None = deadline
-        """When the client is dropped unless it has finished a request."""
+        """When the client is dropped, unless it finishes its request or its half-closed tunnel moves."""
         self.over_limit = False
         self.responding = False
+        """A request has begun, and its response has not ended."""
         self.on_wake: list[Callable[[], None]] = []
         self.on_close: list[Callable[[], None]] = []
         self.client_transport = self.transport(self.client)
@@ -37,6 +39,20 @@ class Wire:
         self.remote = not any(end and parse_ip(end[0]).is_loopback for end in ends)
         self._backlog, self._backlog_since = 0, 0.0
         handler.max_conns = defaultdict(lambda: asyncio.Semaphore(_UPSTREAMS_PER_ADDRESS))
+        handler.drain_writers = self._wait_for_other_side  # type: ignore[method-assign]
+        self._keepalive = keepalive
+        self._not_reading: set[Connection] = set()
+
+    async def _wait_for_other_side(self) -> None:
+        """Backpressure. mitmproxy's also waits for the reader's own socket, which deadlocks two busy directions."""
+        reading = asyncio.current_task()
+        for io in list(self.handler.transports.values()):
+            if io.writer and io.handler is not reading:
+                try:
+                    await io.writer.drain()
+                except OSError as error:
+                    if io.handler:
+                        io.handler.cancel(f"could not send: {error}")
 
     def post(self, event: events.Event) -> None:
         """Hand an event to this connection's layers, in turn with those from its sockets."""
@@ -94,6 +110,20 @@ class Wire:
     def unsent(self, conn: Connection) -> int:
         transport = self.transport(conn)
         return transport.get_write_buffer_size() + (self.ask(conn, tcp.unsent_bytes) or 0) if transport else 0
+
+    def follow_upload(self, conn: Connection) -> int:
+        """The bytes that have yet to arrive upstream. Call it on each tick until there are none.
+
+        Linux also runs TCP_USER_TIMEOUT while a live peer has closed its window, as a busy local model server does.
+        So the option is lifted for as long as that peer answers the kernel's probes.
+        """
+        unsent = self.unsent(conn)
+        info = self.tcp_info(conn) if unsent else None
+        not_reading = info is not None and not info.unacked and info.probes < 2
+        if not_reading != (conn in self._not_reading):
+            self._not_reading ^= {conn}
+            self.ask(conn, lambda sock: tcp.limit_unacknowledged(sock, None if not_reading else self._keepalive))
+        return unsent
 
     def unread(self, conn: Connection) -> bool:
         """Whether bytes have come that the layers have not seen yet."""

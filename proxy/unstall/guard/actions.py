@@ -60,7 +60,7 @@ class Respond:
 
 @dataclass(slots=True)
 class Note:
-    """Log, once for each wording, why a stream is only timed from here on."""
+    """Log, once for each wording, something that no record tells."""
 
     text: str
     error: Exception | None = None

@@ -12,8 +12,8 @@ from unstall.guard.policy import Plan, Policy
 from unstall.guard.stream import Guard
 from unstall.guard.vocabulary import Kind, Outcome, Phase
 
-# Nobody wants to watch a fake silence for five minutes.
-DRILL_SECONDS = 5.0
+# Nobody wants to watch a fake silence for five minutes, and httpx gives up after five seconds.
+DRILL_SECONDS = 3.0
 _STATUSES = {Fault.RATE_LIMIT: 429, Fault.OVERLOADED: 503}
 _BEFORE_THE_BODY = (Fault.CONNECT, Fault.HEADERS, *_STATUSES)
 _AGENTS = ("opencode", "claude-code", "codex", "gemini-cli")

@@ -75,7 +75,8 @@ class Policy:
     def plan(self, request_id: str, incoming: Incoming, call: Call, *, websocket: bool = False) -> Plan:
         headers, host = incoming.headers, identity.clip(incoming.host) or "unknown"
         profile = profile_for(headers.get("user-agent", ""), self.clients)
-        session, parent = identity.conversation(headers)
+        # Other sites use the same header names for their login tokens.
+        session, parent = identity.conversation(headers) if call.generates or call.dialect.reader else (None, None)
         request = Request(
             id=request_id,
             started_at=self.wall_clock(),

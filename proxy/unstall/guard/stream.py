@@ -55,6 +55,14 @@ class Guard:
             self.attempt.restart_timers(now)
             self.ledger.step(now, "connected")
 
+    def reconnect(self, now: float) -> list[Action]:
+        """The server closed a pooled connection just as a read-only request went out. That is routine, not a stall."""
+        if self.attempt.phase is not Phase.WAITING:
+            return []
+        self.attempt.phase = Phase.CONNECTING
+        self.attempt.restart_timers(now)
+        return [Disconnect(), Connect(fresh=True)]
+
     def uploading(self, now: float) -> None:
         """More of the request has left. The wait for the head counts from its last byte."""
         if self.attempt.phase is Phase.WAITING:
@@ -74,7 +82,11 @@ class Guard:
             detail = f"the replay was answered with status {head.status}"
             _, ending = self._client.ending(now, self._shown, self.ledger.last_kind, detail)
             self._close(now, Outcome.ABORTED)
-            return [Disconnect(), *ending]
+            return [
+                Disconnect(),
+                *ending,
+                Note(f"{detail}, too late to pass that on; the client got the stall's ending"),
+            ]
         self._client.committed = True
         return self._client.head(now, decoded=False)
 

@@ -1,0 +1,34 @@
+"""Race a host's addresses, as curl and browsers do.
+
+mitmproxy tries them in turn, so one that is silent, such as broken IPv6, would use up the connect limit every time.
+asyncio's own race hangs under eager tasks on Python 3.13.0.
+"""
+
+import asyncio
+import socket
+from types import SimpleNamespace
+from typing import Any
+
+import aiohappyeyeballs
+from mitmproxy.proxy import server
+
+_HEAD_START_SECONDS = 0.25
+
+
+async def _open_connection(
+    host: str, port: int, *, local_addr: tuple[str, int] | None = None
+) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    if local_addr:
+        return await asyncio.open_connection(host, port, local_addr=local_addr)
+    try:
+        addresses = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
+    except UnicodeError:
+        raise OSError("the host name is not valid") from None
+    sock = await aiohappyeyeballs.start_connection(addresses, happy_eyeballs_delay=_HEAD_START_SECONDS)
+    return await asyncio.open_connection(sock=sock)
+
+
+def install() -> None:
+    """mitmproxy has no hook for this, so its connection module gets an `asyncio` with one function replaced."""
+    module: Any = server
+    module.asyncio = SimpleNamespace(**{**vars(asyncio), "open_connection": _open_connection})
