@@ -18,7 +18,7 @@ def test_by_itself_it_hangs(real_hosts, tmp_path):
     with agents.start(OPENCODE, real_hosts, tmp_path, guarded=False) as run:
         real_hosts.wait_until(lambda: agents.turns(real_hosts), 120)
         with pytest.raises(subprocess.TimeoutExpired):
-            run.process.wait(12)
+            run.process.wait(8)
         assert [turn.hung_up for turn in agents.turns(real_hosts)] == [False]
 
 

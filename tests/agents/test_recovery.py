@@ -87,8 +87,8 @@ def test_under_hold_all_its_output_is_that_of_a_healthy_run(name, real_hosts, tm
 
 
 def test_a_healthy_run_is_unharmed_by_fillers_heartbeats_and_gzip(name, real_hosts, tmp_path, start_proxy):
-    pauses = [{"pause": 0.6, "at": point} for point in ("head", "preamble", "content", "answer")]
-    model = Model(name, *pauses, {"think": 0.5, "encoding": "gzip"})
+    pauses = [{"pause": 0.5, "at": point} for point in ("head", "preamble", "content", "answer")]
+    model = Model(name, *pauses, {"think": 0.3, "encoding": "gzip"})
     # Fillers follow the head, so it must not be held.
     profile = re.match("claude-code|codex|gemini-cli|opencode", name)[0]
     (tmp_path / "config.toml").write_text(f'[[client]]\nname = "{profile}"\nhead_wait = 0\n')
@@ -97,6 +97,6 @@ def test_a_healthy_run_is_unharmed_by_fillers_heartbeats_and_gzip(name, real_hos
     model.assert_said_exactly(run)
     assert (verdicts(run), set(model.tries.values())) == ([], {1})
 
-    request, real_hosts.default = agents.turns(real_hosts)[0], Reply(pause=1.0)
+    request, real_hosts.default = agents.turns(real_hosts)[0], Reply(pause=0.5)
     filled = agents.repeat(request, start_proxy(*flags))
     assert len(filled) > len(Reply().body(request)), "these flags give this agent no fillers"

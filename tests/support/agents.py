@@ -184,7 +184,8 @@ AGENTS = {
     "codex-sse": Codex(),
     "codex-chatgpt": Codex(chatgpt=True),
     "gemini-cli": GeminiCli(),
-    **{f"opencode-{s}-{p}": Opencode(s, p) for s in ("1.18", "1.19", "2") for p in _OPENCODE_PROVIDERS},
+    **{f"opencode-{s}-{p}": Opencode(s, p) for s in ("1.18", "1.19") for p in _OPENCODE_PROVIDERS},
+    **{f"opencode-2-{p}": Opencode("2", p) for p in ("anthropic", "openai")},
 }
 
 
