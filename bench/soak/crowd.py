@@ -100,7 +100,8 @@ async def _run(
     require(peak == STREAMS, f"only {peak:g} streams were open at once")
 
     expected: Counter[tuple[str, ...]] = Counter()
-    verdict_late, remedy_late = [0.0], [0.0]
+    late: list[float] = []
+    replay_waits: list[float] = []
     for stream, answer in zip(streams, posts.result(), strict=True):
         replayed = bool(stream.fault) and not stream.words_first
         outcome = "ok" if not stream.fault else "rescued" if replayed else "aborted"
@@ -115,14 +116,18 @@ async def _run(
             kind, limit = FAULTS[stream.fault]
             expected.update({("unstall_stalls_total", kind): 1, ("unstall_replays_total", "ok"): replayed})
             due = stream.struck_at + limit
-            verdict_late.append(datetime.fromisoformat(verdicts[stream.number]["time"]).timestamp() - due)
-            remedy_late.append((stream.arrivals[1] if replayed else answer.ended_at) - due)
+            verdict_at = datetime.fromisoformat(verdicts[stream.number]["time"]).timestamp()
+            late.append((verdict_at if replayed else answer.ended_at) - due)
+            replay_waits += [stream.arrivals[1] - verdict_at] if replayed else []
     totals = {key: value for key, value in counted.items() if key[0].endswith("_total")}
     require(totals == +expected, f"the metrics say {totals}, not {dict(+expected)}")
     require(("unstall_active_streams",) not in counted, "streams are still counted as active")
-    timing = f"at worst, the verdict came {max(verdict_late):.2f} s after its limit,"
-    timing += f" and the ending or the replay arrived {max(remedy_late):.2f} s after it"
-    require(max(remedy_late) <= SLACK_SECONDS, timing)
+    timing = f"a stalled attempt ended at most {max(late):.2f} s after its limit"
+    require(max(late) <= SLACK_SECONDS, timing)
+    if replay_waits:
+        # The replay is an attempt of its own. It is held to its own idle limit, which is doubled.
+        timing += f", and its replay reached the provider within {max(replay_waits):.2f} s"
+        require(max(replay_waits) <= 2 * IDLE + SLACK_SECONDS, timing)
     outcomes = ", ".join(f"{count} {key[1]}" for key, count in expected.items() if key[0] == "unstall_requests_total")
     return f"{outcomes}; the metrics add up; {timing}"
 

@@ -1,11 +1,12 @@
-"""Race a host's addresses, as curl and browsers do.
+"""Open upstream connections: a few at a time, and racing each host's addresses as curl and browsers do.
 
-mitmproxy tries them in turn, so one that is silent, such as broken IPv6, would use up the connect limit every time.
+mitmproxy tries the addresses in turn, so one that is silent, such as broken IPv6, would use up the connect limit every time.
 asyncio's own race hangs under eager tasks on Python 3.13.0.
 """
 
 import asyncio
 import socket
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,11 +14,16 @@ import aiohappyeyeballs
 from mitmproxy.proxy import server
 
 _HEAD_START_SECONDS = 0.25
+# A TLS handshake takes milliseconds of CPU. When an outage starts a thousand at once, they must not all land in one
+# turn of the loop, or healthy streams and timers would wait for seconds.
+_CONNECTIONS_A_TURN = 8
 
 
 async def _open_connection(
-    host: str, port: int, *, local_addr: tuple[str, int] | None = None
+    turnstile: asyncio.Semaphore, host: str, port: int, *, local_addr: tuple[str, int] | None = None
 ) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    async with turnstile:
+        await asyncio.sleep(0)
     if local_addr:
         return await asyncio.open_connection(host, port, local_addr=local_addr)
     try:
@@ -31,4 +37,5 @@ async def _open_connection(
 def install() -> None:
     """mitmproxy has no hook for this, so its connection module gets an `asyncio` with one function replaced."""
     module: Any = server
-    module.asyncio = SimpleNamespace(**{**vars(asyncio), "open_connection": _open_connection})
+    open_connection = partial(_open_connection, asyncio.Semaphore(_CONNECTIONS_A_TURN))
+    module.asyncio = SimpleNamespace(**{**vars(asyncio), "open_connection": open_connection})
