@@ -74,6 +74,12 @@ def test_mitmproxys_own_options_neither_blind_the_guard_nor_break(provider, tmp_
         assert b"FOX" in fetch(client, provider.url, stream=False).body
 
 
+def test_mitmproxys_own_watchdog_does_not_cut_a_quiet_stream(provider, tmp_path):
+    provider.queue(Reply(pause=3))
+    with stock("mitmdump", tmp_path, provider, "stall_guard.py", tcp_timeout=1) as (client, _):
+        assert fetch(client, provider.url).body == WHOLE
+
+
 def test_mitmweb_marks_a_stalled_flow_and_only_that(provider, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]

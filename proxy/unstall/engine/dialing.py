@@ -1,7 +1,7 @@
 """Open upstream connections: a few at a time, and racing each host's addresses as curl and browsers do.
 
-mitmproxy tries the addresses in turn, so one that is silent, such as broken IPv6, would use up the connect limit every time.
-asyncio's own race hangs under eager tasks on Python 3.13.0.
+mitmproxy tries the addresses in turn, so one that is silent, such as broken IPv6, would use up the connect limit every
+time. asyncio's own race hangs under eager tasks on Python 3.13.0.
 """
 
 import asyncio
