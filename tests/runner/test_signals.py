@@ -11,12 +11,14 @@ import pytest
 from tests.runner.running import AGENT, PATIENCE, python, shell, state, until
 from unstall.rehearsal.replies import Reply
 
+# `print` cannot be re-entered, and a handler whose signal comes just before a blocking read waits for that read.
 COUNTER = """
-import signal, sys
+import os, select, signal
 for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
-    signal.signal(number, lambda number, _: print(signal.Signals(number).name, flush=True))
-print("ready", flush=True)
-sys.stdin.readline()
+    signal.signal(number, lambda number, _: os.write(1, signal.Signals(number).name.encode() + b"\\n"))
+os.write(1, b"ready\\n")
+while not select.select([0], [], [], 0.05)[0]:
+    pass
 """
 
 
