@@ -15,6 +15,7 @@ from unstall.rehearsal.replies import Reply
 
 PREAMBLE, CONTENT, CLOSING = parts()
 SECOND = Reply(id="2").body("chat")
+NO_QUOTA = b'{"error":{"code":"insufficient_quota"}}'
 
 
 def test_a_stall_in_the_preamble_is_replayed_and_the_client_sees_only_the_second_attempt():
@@ -93,6 +94,28 @@ def test_a_stall_after_the_head_and_fillers_are_out_is_still_replayed():
     fillers = list(exchange.pieces)
     assert len(fillers) == 9
     assert exchange.answer(id="2").body == b"".join(fillers) + SECOND
+
+
+def test_an_errors_head_waits_for_its_body_so_that_a_client_cannot_leave_before_its_category_is_known():
+    exchange = World().request().head(429).wait(0.5).send(NO_QUOTA[:9], NO_QUOTA[9:])
+    assert not exchange.heads
+    exchange.end()
+    assert (exchange.heads, exchange.body, exchange.ending) == ([(0.5, False)], NO_QUOTA, "clean")
+    assert exchange.finished.category == "billing"
+
+
+@pytest.mark.parametrize(
+    "then", [lambda e: e.wait(1), lambda e: e.broke(Kind.CUT), lambda e: e.send(b" " * (64 << 10))]
+)
+def test_an_error_goes_out_as_it_is_when_its_body_is_late_broken_or_large(then):
+    exchange = then(World().request().head(429).send(NO_QUOTA))
+    assert ([decoded for _, decoded in exchange.heads], exchange.body.rstrip()) == ([False], NO_QUOTA)
+    assert exchange.attempts == 1
+
+
+def test_an_errors_head_does_not_wait_under_hold_none_or_outside_a_known_dialect():
+    assert World(hold=Hold.NONE).request().head(429).heads
+    assert World().request(path="/download").head(429).heads
 
 
 def test_a_replay_that_gets_an_error_status_relays_it_while_no_head_is_out():

@@ -11,6 +11,7 @@ from unstall.rehearsal.script import Head, Script
 RETRYABLE, FAILED = "PROVIDER_RETRYABLE: ", "PROVIDER_FAILED: "
 OK, STALL = Reply(), Reply("silence")
 HTTP_529 = Script([Head(529, {"content-type": "application/json"}), b'{"error":{"type":"overloaded_error"}}'])
+LATE_BODY = Script([Head(429, {"content-type": "application/json"}), 0.2, b'{"error":{"code":"insufficient_quota"}}'])
 
 
 class Case(NamedTuple):
@@ -36,6 +37,7 @@ CASES = {
     "529": Case([HTTP_529], "auto main", "provider_failed", "overloaded", 75, 75, RETRYABLE),
     "a bad key": Case([refused("auth")], "auto main", "provider_failed", "auth", 1, 1, FAILED),
     "no quota": Case([refused("billing")], "3 main", "provider_failed", "billing", 3, 3, FAILED),
+    "no quota, said after the status": Case([LATE_BODY], "3 main", "provider_failed", "billing", 3, 3, FAILED),
     "no such model": Case(
         [refused("model_not_found")], "auto main", "provider_failed", "model_not_found", 1, 1, FAILED
     ),

@@ -5,12 +5,14 @@ import math
 from unstall.dialects.base import Event, Role
 from unstall.guard.actions import Abort, Action, End, Respond, Send, SendHead, Wait
 from unstall.guard.attempt import Attempt
+from unstall.guard.body import MAX_SAMPLE_BYTES
 from unstall.guard.policy import Plan
 from unstall.guard.vocabulary import Ending, Kind, Remedy
 
 TIMEOUT_TOLERANCE_SECONDS = 2.0
 # Gemini CLI recognises the bare JSON error only when one read holds nothing else.
 _JSON_ENDING_GAP_SECONDS = 0.25
+_ERROR_WAIT_SECONDS = 1.0
 
 
 class ClientSide:
@@ -21,6 +23,9 @@ class ClientSide:
         self.committed = False
         """The client has part of an attempt, so no other attempt can take its place."""
         self.last_sent = now
+        self.error_due: float | None = None
+        """While a provider's error is kept back, the time at which it goes out as it is."""
+        self._error_body = bytearray()
 
     def head(self, now: float, *, decoded: bool) -> list[Action]:
         if self.head_sent:
@@ -28,9 +33,22 @@ class ClientSide:
         self.head_sent, self.last_sent = True, now
         return [SendHead(decoded)]
 
-    def raw(self, now: float, data: bytes) -> Send:
+    def raw(self, now: float, data: bytes) -> list[Action]:
+        if self.error_due is not None:
+            self._error_body += data
+            return self.pass_error(now) if len(self._error_body) >= MAX_SAMPLE_BYTES else []
         self.committed, self.last_sent = True, now
-        return Send([data])
+        return [Send([data])]
+
+    def keep_error(self, now: float) -> None:
+        """A client may leave on the status alone, and only the body tells a spent quota from a rate limit."""
+        self.error_due = now + _ERROR_WAIT_SECONDS
+
+    def pass_error(self, now: float) -> list[Action]:
+        if self.error_due is None:
+            return []
+        body, self._error_body, self.error_due = bytes(self._error_body), bytearray(), None
+        return self.head(now, decoded=False) + (self.raw(now, body) if body else [])
 
     def events(self, now: float, events: list[Event]) -> list[Action]:
         if not events:

@@ -88,6 +88,9 @@ class Guard:
                 Note(f"{detail}, too late to pass that on; the client got the stall's ending"),
             ]
         self._client.committed = True
+        if head.status >= 400 and self.plan.call.dialect.reader and self.plan.hold is not Hold.NONE:
+            self._client.keep_error(now)
+            return []
         return self._client.head(now, decoded=False)
 
     def data(self, now: float, data: bytes) -> list[Action]:
@@ -109,7 +112,7 @@ class Guard:
         attempt = self.attempt
         if attempt.head is None or self.closed:
             return []
-        actions: list[Action] = []
+        actions = self._client.pass_error(now)
         if answer := attempt.answer:
             events = answer.close()
             if events and not self.plan.call.streaming and attempt.head.sized and not attempt.head.encoding:
@@ -128,7 +131,7 @@ class Guard:
             return []
         if self.attempt.phase is Phase.FINISHED:
             return self._wrap_up(now, cleanly=self.attempt.error is None)
-        return self._stall(now, kind, detail, replay=replay)
+        return self._client.pass_error(now) + self._stall(now, kind, detail, replay=replay)
 
     def client_left(self, now: float) -> list[Action]:
         if self.closed:
@@ -151,6 +154,8 @@ class Guard:
 
     def tick(self, now: float) -> list[Action]:
         attempt = self.attempt
+        if self._client.error_due is not None and not self.closed:
+            return self._client.pass_error(now) if now >= self._client.error_due else []
         if self.closed or (timer := attempt.timer()) is None:
             # With no deadline of ours, nothing may be kept back, and the client's own timer must keep running.
             return self._release(now)
@@ -183,7 +188,7 @@ class Guard:
         note = attempt.opaque.feed(data)
         attempt.phase, attempt.last_progress = Phase.STREAMING, now
         sent = self._client.raw(now, data)
-        return [sent, note] if note else [sent]
+        return [*sent, note] if note else sent
 
     def _observe(self, now: float, events: list[Event]) -> None:
         attempt = self.attempt

@@ -27,7 +27,7 @@ class Watcher(Guard):
         attempt.bytes += len(data)
         if attempt.opaque:
             return self._opaque_data(now, data)
-        actions: list[Action] = [self._client.raw(now, data)]
+        actions = self._client.raw(now, data)
         if answer := attempt.answer:
             try:
                 self._observe(now, answer.feed(data))
