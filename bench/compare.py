@@ -21,8 +21,8 @@ PEERS: dict[str, peers.Recipe] = {
 # Each figure's title and the most that unstall may cost, as a share of stock mitmdump.
 FIGURES = {
     "chunk_cpu": ("CPU for each chunk, µs", 0.6),
-    "delay_p50": ("Added delay, p50, ms", None),
-    "delay_p99": ("Added delay, p99, ms", 1.0),
+    "delay_p50": ("Delay, p50, ms", None),
+    "delay_p99": ("Delay, p99, ms", 1.0),
     "request_cpu": ("CPU for a 500 KB request, ms", 1.2),
     "idle_memory": ("Memory when idle, MiB", 1.4),
     "stream_memory": ("Memory for each open stream, KiB", None),
@@ -58,8 +58,7 @@ async def running_costs(provider: Provider, rounds: int, seconds: float, missed:
     median = {key: statistics.median(values) for key, values in samples.items()}
     rows = []
     for figure, (title, most) in FIGURES.items():
-        base = median[DIRECT, figure] if figure.startswith("delay") else 0.0
-        values = {name: median[name, figure] - base for name in PEERS}
+        values = {name: median[name, figure] for name in PEERS}
         share = values["unstall"] / values["mitmdump"]
         target = verdict(share, most, missed, title) if most else ""
         if figure == "stream_memory":

@@ -19,7 +19,7 @@ def register(app: typer.Typer) -> None:
 
 @with_settings("home", "admin", "admin_token")
 def flows(settings: Settings, as_json: Json = False, watch: Watch = False) -> None:
-    """Show the open requests and tunnels, with the longest silence first."""
+    """Show open requests and tunnels, the longest silence first."""
     from unstall.admin import client
     from unstall.guard.views import Flow
 

@@ -80,7 +80,7 @@ def history(
     as_json: Json = False,
     watch: Watch = False,
 ) -> None:
-    """Show finished requests, newest first, or a summary to choose limits by."""
+    """Show finished requests, or a summary to choose limits by."""
     flags = {"since": since, "until": until, "provider": provider, "model": model, "outcome": outcome, "limit": limit}
     given = {name: value for name, value in flags.items() if value is not None}
     given |= {"stalled": str(stalled), "summary": str(summary)}

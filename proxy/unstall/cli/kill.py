@@ -18,7 +18,7 @@ def register(app: typer.Typer) -> None:
 def kill(
     settings: Settings, flow_id: Annotated[str, typer.Argument(metavar="ID", help="An id from `unstall flows`.")]
 ) -> None:
-    """Treat one flow as stalled now: it is replayed, or ended so that its client retries."""
+    """Treat one flow as stalled now. It is replayed, or ended so that its client retries."""
     from unstall.admin import client
 
     if not (flow_id.isascii() and flow_id.replace("-", "").isalnum()):

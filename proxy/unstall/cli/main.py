@@ -29,13 +29,16 @@ def _root(
 
 def main() -> None:
     arguments = sys.argv[1:] or ["--help"]
+    chosen = arguments[0] if arguments[0] in COMMANDS else None
     app = typer.Typer(
+        # Rich's panels group a command's many flags. The list of commands needs none, and Rich would double its time.
+        rich_markup_mode="rich" if chosen else None,
         add_completion=False,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     app.callback()(_root)
-    for name in [arguments[0]] if arguments[0] in COMMANDS else COMMANDS:
+    for name in [chosen] if chosen else COMMANDS:
         import_module(f"unstall.cli.{name}").register(app)
     try:
         sys.exit(app(arguments, prog_name="unstall", standalone_mode=False))

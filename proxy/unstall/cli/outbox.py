@@ -55,7 +55,7 @@ def outbox(
     as_json: Json = False,
     watch: Watch = False,
 ) -> None:
-    """List the notifications that are pending or undelivered, or send them again."""
+    """List pending and undelivered notifications, or send them again."""
     from unstall.admin.client import by_flag
 
     if redirect and action is not Action.RETRY:
