@@ -13,17 +13,15 @@ from typing import Any
 import aiohappyeyeballs
 from mitmproxy.proxy import server
 
+from unstall.engine.turnstile import Turnstile
+
 _HEAD_START_SECONDS = 0.25
-# A TLS handshake takes milliseconds of CPU. When an outage starts a thousand at once, they must not all land in one
-# turn of the loop, or healthy streams and timers would wait for seconds.
-_CONNECTIONS_A_TURN = 8
 
 
 async def _open_connection(
-    turnstile: asyncio.Semaphore, host: str, port: int, *, local_addr: tuple[str, int] | None = None
+    turnstile: Turnstile, host: str, port: int, *, local_addr: tuple[str, int] | None = None
 ) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-    async with turnstile:
-        await asyncio.sleep(0)
+    await turnstile.enter()
     if local_addr:
         return await asyncio.open_connection(host, port, local_addr=local_addr)
     try:
@@ -37,5 +35,5 @@ async def _open_connection(
 def install() -> None:
     """mitmproxy has no hook for this, so its connection module gets an `asyncio` with one function replaced."""
     module: Any = server
-    open_connection = partial(_open_connection, asyncio.Semaphore(_CONNECTIONS_A_TURN))
+    open_connection = partial(_open_connection, Turnstile())
     module.asyncio = SimpleNamespace(**{**vars(asyncio), "open_connection": open_connection})

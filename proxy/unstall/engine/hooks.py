@@ -12,6 +12,7 @@ from mitmproxy.tcp import TCPFlow
 from unstall.engine import dialing, routing, tcp
 from unstall.engine.core import Engine
 from unstall.engine.http1 import refusal_response
+from unstall.engine.turnstile import Turnstile
 from unstall.engine.wire import Wire
 from unstall.guard.identity import clip
 from unstall.guard.records import CaRejected
@@ -42,14 +43,16 @@ class Hooks:
     def __init__(self, engine: Engine) -> None:
         dialing.install()
         self._engine = engine
+        self._turnstile = Turnstile()
         self._keepalive = tcp.keepalive_options(engine.settings.keepalive)
         self.path_prefixes: dict[int, str] = {}
         """By the port of each reverse listener whose URL has a path."""
 
-    def client_connected(self, client: connection.Client) -> None:
+    async def client_connected(self, client: connection.Client) -> None:
         engine, settings = self._engine, self._engine.settings
         if client.transport_protocol != "tcp":
             return
+        await self._turnstile.enter()
         over_limit = len(engine.wires) >= settings.max_connections
         deadline = engine.clock.now() + (_OVER_LIMIT_SECONDS if over_limit else settings.slow_client_timeout)
         wire = Wire(ctx.master.addons.get("proxyserver").connections[client.id], deadline, settings.keepalive)
