@@ -1,13 +1,14 @@
 """Limits on what a client may send or hold, and shutdown."""
 
 import signal
+import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
 
-from tests.engine.helpers import ask, connect, dial, fetch, read_all
+from tests.engine.helpers import ask, connect, dial, fetch, read_all, reset
 from tests.support.proxy import wait_until
 from unstall.rehearsal.replies import Reply
 from unstall.rehearsal.requests import sample
@@ -41,6 +42,20 @@ def test_a_client_over_the_connection_limit_gets_503_until_there_is_room(provide
     for sock, _ in held:
         sock.close()
     wait_until(lambda: connect(proxy, target)[1][9:12] == b"200")
+
+
+@pytest.mark.parametrize("leave", [socket.socket.close, reset])
+def test_clients_that_leave_while_they_wait_to_be_admitted_take_up_no_room(provider, start_proxy, leave):
+    proxy = start_proxy("--max-connections", "5")
+    # Stopped, the proxy finds them all at once, and already gone.
+    proxy.process.send_signal(signal.SIGSTOP)
+    try:
+        for _ in range(60):
+            leave(dial(proxy.address))
+    finally:
+        proxy.process.send_signal(signal.SIGCONT)
+    wait_until(lambda: connect(proxy, f"127.0.0.1:{provider.port}")[1][9:12] == b"200", seconds=10)
+    assert not proxy.events("note")
 
 
 @pytest.mark.parametrize(

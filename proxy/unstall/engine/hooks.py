@@ -52,10 +52,11 @@ class Hooks:
         engine, settings = self._engine, self._engine.settings
         if client.transport_protocol != "tcp":
             return
-        await self._turnstile.enter()
+        handler = ctx.master.addons.get("proxyserver").connections[client.id]
+        await self._wait_for_admission(handler.transports[client].writer)
         over_limit = len(engine.wires) >= settings.max_connections
         deadline = engine.clock.now() + (_OVER_LIMIT_SECONDS if over_limit else settings.slow_client_timeout)
-        wire = Wire(ctx.master.addons.get("proxyserver").connections[client.id], deadline, settings.keepalive)
+        wire = Wire(handler, deadline, settings.keepalive)
         wire.over_limit = over_limit
         if wire.remote:
             sends_no_token = engine.standalone and not isinstance(client.proxy_mode, RegularMode)
@@ -65,6 +66,13 @@ class Hooks:
                 return
             self._set_options(wire, client, _CLIENT_KEEPALIVE)
         engine.wires[client.id] = wire
+
+    async def _wait_for_admission(self, writer: object) -> None:
+        """Nothing is read meanwhile. mitmproxy loses track of a client whose goodbye comes before its handler."""
+        if isinstance(writer, asyncio.StreamWriter) and isinstance(writer.transport, asyncio.Transport):
+            writer.transport.pause_reading()
+            await self._turnstile.enter()
+            writer.transport.resume_reading()
 
     def client_disconnected(self, client: connection.Client) -> None:
         if (wire := self._engine.wires.pop(client.id, None)) is None:
