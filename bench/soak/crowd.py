@@ -1,6 +1,7 @@
 """A thousand streams at once."""
 
 import asyncio
+import math
 import random
 import time
 from collections import Counter
@@ -144,9 +145,13 @@ async def mixed_faults(provider: Provider) -> str:
 
 
 async def _all_stall(provider: Provider, words_first: int) -> str:
-    moment = time.time() + RAMP_SECONDS + 8
+    moment, arrived = math.inf, 0
 
     def think_then_stall(stream: Stream) -> Iterator[Step]:
+        nonlocal moment, arrived
+        arrived += 1
+        if arrived == STREAMS:
+            moment = time.time() + 5
         yield Head()
         yield from map(stream.word, range(words_first))
         while (left := moment - time.time()) > 0:

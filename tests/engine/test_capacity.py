@@ -2,13 +2,14 @@
 
 import signal
 import socket
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
 
-from tests.engine.helpers import ask, connect, dial, fetch, read_all, reset
+from tests.engine.helpers import ask, connect, dial, fetch, read_all, reset, tcp_server
 from tests.support.proxy import wait_until
 from unstall.rehearsal.replies import Reply
 from unstall.rehearsal.requests import sample
@@ -56,6 +57,38 @@ def test_clients_that_leave_while_they_wait_to_be_admitted_take_up_no_room(provi
         proxy.process.send_signal(signal.SIGCONT)
     wait_until(lambda: connect(proxy, f"127.0.0.1:{provider.port}")[1][9:12] == b"200", seconds=10)
     assert not proxy.events("note")
+
+
+# Under load, a close command can cancel a client's handler while that waits to report the end of the input.
+CANCELLED_AT_THE_END = """
+import asyncio, gc
+from mitmproxy.proxy import events, server
+from unstall.cli.main import main
+stock = server.ConnectionHandler.server_event
+async def server_event(self, event):
+    if isinstance(event, events.ConnectionClosed):
+        raise asyncio.CancelledError
+    await stock(self, event)
+server.ConnectionHandler.server_event = server_event
+gc.collect = gc.enable = lambda *_: 0
+gc.disable()
+main()
+"""
+
+
+def test_both_sockets_are_closed_when_their_handlers_are_cancelled_on_the_way_out(start_proxy):
+    proxy, received = start_proxy(command=(sys.executable, "-c", CANCELLED_AT_THE_END)), []
+
+    def greet(upstream):
+        upstream.sendall(b"hello")
+        received.append(read_all(upstream))
+
+    with tcp_server(greet) as port:
+        sock, _ = connect(proxy, f"127.0.0.1:{port}")
+        assert sock.recv(5) == b"hello"
+        sock.shutdown(socket.SHUT_WR)
+        assert read_all(sock) == b""
+        assert wait_until(lambda: received) == [b""]
 
 
 @pytest.mark.parametrize(

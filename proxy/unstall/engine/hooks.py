@@ -79,6 +79,7 @@ class Hooks:
             return
         for callback in wire.on_close:
             callback()
+        wire.close_sockets()
         if (transport := wire.client_transport) and transport.get_write_buffer_size():
             # The transport stays open until the client has taken the rest, which it may never do.
             asyncio.get_running_loop().call_later(self._engine.settings.slow_client_timeout, transport.abort)

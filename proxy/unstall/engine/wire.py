@@ -102,6 +102,12 @@ class Wire:
         if (io := self.handler.transports.get(self.client)) and io.handler:
             io.handler.cancel("shutting down")
 
+    def close_sockets(self) -> None:
+        """mitmproxy leaves a socket open if its handler is cancelled while it waits for its turn at the layers."""
+        for conn in self.handler.transports:
+            if transport := self.transport(conn):
+                transport.close()
+
     @property
     def sending(self) -> bool:
         """Whether part of a response has yet to be handed to the kernel."""
