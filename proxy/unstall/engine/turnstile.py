@@ -6,7 +6,7 @@ one turn of the loop, or open streams and their timers would wait for seconds.
 
 import asyncio
 
-_CONNECTIONS_A_TURN = 4
+_CONNECTIONS_A_TURN = 2
 
 
 class Turnstile:
