@@ -45,6 +45,7 @@ class Stream:
     words: int = WORDS
     arrivals: list[float] = field(default_factory=list)
     struck_at: float = 0.0
+    first_request: Request | None = field(default=None, repr=False)
 
     def word(self, index: int) -> bytes:
         return chunk(f"{self.number}-{len(self.arrivals)}-{index}")
@@ -79,6 +80,7 @@ async def _run(
     def choose(request: Request) -> Script:
         stream = streams[int(request.headers["x-session-id"])]
         stream.arrivals.append(time.time())
+        stream.first_request = stream.first_request or request
         return Script(first_attempt(stream) if stream.fault and len(stream.arrivals) == 1 else stream.healthy())
 
     provider.default = choose
@@ -116,7 +118,8 @@ async def _run(
         if stream.fault:
             kind, limit = FAULTS[stream.fault]
             expected.update({("unstall_stalls_total", kind): 1, ("unstall_replays_total", "ok"): replayed})
-            due = stream.struck_at + limit
+            assert stream.first_request
+            due = (stream.first_request.reset_at or stream.struck_at) + limit
             verdict_at = datetime.fromisoformat(verdicts[stream.number]["time"]).timestamp()
             late.append((verdict_at if replayed else answer.ended_at) - due)
             replay_waits += [stream.arrivals[1] - verdict_at] if replayed else []

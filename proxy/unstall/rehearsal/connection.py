@@ -114,12 +114,14 @@ class Connection:
         self._host = host
         self._new_request = new_request
         self._sending = anyio.Lock(fast_acquire=True)
+        self.last_request: Request
 
     async def serve(self) -> Stop:
         """Answer requests until a reply ends the connection, and say how. Raises PEER_GONE."""
         http = _Http()
         while True:
             head, request = await self._read_request(http)
+            self.last_request = request
             if request.headers.get("upgrade", "").lower() != "websocket":
                 stop = await self._answer(request, self._host.begin(request), http)
             elif self._host.websockets:

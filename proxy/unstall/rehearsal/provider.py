@@ -4,6 +4,7 @@ import socket
 import ssl
 import tempfile
 import threading
+import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
@@ -176,9 +177,11 @@ class Provider:
                 stream: anyio.abc.ByteStream = raw
                 if self.tls:
                     stream = await TLSStream.wrap(raw, ssl_context=context, standard_compatible=False)
-                if await Connection(stream, self, new_request).serve() is Stop.RESET:
+                connection = Connection(stream, self, new_request)
+                if await connection.serve() is Stop.RESET:
                     await anyio.sleep(_BEFORE_RESET_SECONDS)
                     raw.reset_on_close()
+                    connection.last_request.reset_at = time.time()
         finally:
             self.open_connections -= 1
             self.changed()

@@ -65,6 +65,8 @@ class Request:
     """The reply has run to its end, or the peer has left."""
     hung_up: bool = False
     """The peer left before the reply's end."""
+    reset_at: float | None = None
+    """When its connection was reset, which on a busy loop is well after the reply's last step."""
 
     @property
     def path(self) -> str:
