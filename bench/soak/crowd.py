@@ -21,7 +21,7 @@ RAMP_SECONDS = 12
 IDLE = 5
 SLACK_SECONDS = 2
 PACE_SECONDS = 0.5
-WORDS = 50
+WORDS = 80
 HEARTBEAT = b": hi\n\n"
 USAGE = b'data: {"choices":[],"usage":{"prompt_tokens":3,"completion_tokens":5}}\n\n'
 # Each fault's verdict, and the seconds after which it falls due.
