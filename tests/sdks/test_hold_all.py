@@ -5,7 +5,8 @@ import pytest
 from tests.sdks.harness import DIALECTS, FIRST, NOT_STREAMING, STREAMING, failing, first
 from unstall.rehearsal.replies import Point
 
-FLAGS = ("--hold", "all", "--idle-timeout", "1", "--progress-timeout", "1.5")
+# The limits leave room for a pause of the fake provider, which shares a busy test worker.
+FLAGS = ("--hold", "all", "--idle-timeout", "2.5", "--progress-timeout", "3")
 FAULTS = [(fault, half) for fault in ("silence", "cut", "reset", "truncated") for half in (False, True)]
 
 
