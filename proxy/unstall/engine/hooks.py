@@ -13,7 +13,7 @@ from unstall.engine import dialing, routing, tcp
 from unstall.engine.core import Engine
 from unstall.engine.http1 import refusal_response
 from unstall.engine.turnstile import Turnstile
-from unstall.engine.wire import Wire
+from unstall.engine.wire import Wire, transport_of
 from unstall.guard.identity import clip
 from unstall.guard.records import CaRejected
 from unstall.settings.values import Keepalive
@@ -53,7 +53,8 @@ class Hooks:
         if client.transport_protocol != "tcp":
             return
         handler = ctx.master.addons.get("proxyserver").connections[client.id]
-        await self._wait_for_admission(handler.transports[client].writer)
+        if transport := transport_of(handler, client):
+            await self._wait_for_admission(transport)
         over_limit = len(engine.wires) >= settings.max_connections
         deadline = engine.clock.now() + (_OVER_LIMIT_SECONDS if over_limit else settings.slow_client_timeout)
         wire = Wire(handler, deadline, settings.keepalive)
@@ -67,12 +68,11 @@ class Hooks:
             self._set_options(wire, client, _CLIENT_KEEPALIVE)
         engine.wires[client.id] = wire
 
-    async def _wait_for_admission(self, writer: object) -> None:
+    async def _wait_for_admission(self, transport: asyncio.Transport) -> None:
         """Nothing is read meanwhile. mitmproxy loses track of a client whose goodbye comes before its handler."""
-        if isinstance(writer, asyncio.StreamWriter) and isinstance(writer.transport, asyncio.Transport):
-            writer.transport.pause_reading()
-            await self._turnstile.enter()
-            writer.transport.resume_reading()
+        transport.pause_reading()
+        await self._turnstile.enter()
+        transport.resume_reading()
 
     def client_disconnected(self, client: connection.Client) -> None:
         if (wire := self._engine.wires.pop(client.id, None)) is None:

@@ -22,6 +22,12 @@ _UPSTREAMS_PER_ADDRESS = 64
 _tasks: set[asyncio.Task[None]] = set()
 
 
+def transport_of(handler: ConnectionHandler, conn: Connection) -> asyncio.Transport | None:
+    io = handler.transports.get(conn)
+    transport = io.writer.transport if io and isinstance(io.writer, asyncio.StreamWriter) else None
+    return transport if isinstance(transport, asyncio.Transport) else None
+
+
 class Wire:
     def __init__(self, handler: ConnectionHandler, deadline: float, keepalive: Keepalive) -> None:
         self.handler = handler
@@ -66,9 +72,7 @@ class Wire:
         return io.reader if io and isinstance(io.reader, asyncio.StreamReader) else None
 
     def transport(self, conn: Connection) -> asyncio.Transport | None:
-        io = self.handler.transports.get(conn)
-        transport = io.writer.transport if io and isinstance(io.writer, asyncio.StreamWriter) else None
-        return transport if isinstance(transport, asyncio.Transport) else None
+        return transport_of(self.handler, conn)
 
     def ask[T](self, conn: Connection, question: Callable[[tcp.Socket], T]) -> T | None:
         """Use a connection's socket, if it still has one."""
