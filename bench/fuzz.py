@@ -25,10 +25,11 @@ import atheris
 with redirect_stderr(StringIO()), atheris.instrument_imports(include=["unstall"]):
     from tests.dialects.reading import read, split
     from tests.dialects.streams import STREAMS, TURN, encode
-    from unstall.dialects import bedrock, eventstream
     from unstall.dialects.base import Dialect
     from unstall.dialects.classify import classify, classify_turn, opens_mcp_channel, turn_of
     from unstall.dialects.errors import categorize
+    from unstall.dialects.formats import bedrock
+    from unstall.dialects.framing import eventstream
 
 WORDS = [
     *(b"\r\n", b"\n\n", b"\r\r", b"\xef\xbb\xbf", b"data: ", b"data: [DONE]\n\n", b"event: error\n", b"event: ping\n"),

@@ -8,8 +8,9 @@ import json
 from base64 import b64encode
 from dataclasses import dataclass
 
-from unstall.dialects import anthropic, bedrock, chat, eventstream, gemini, ollama, responses
 from unstall.dialects.base import Dialect, Reader
+from unstall.dialects.formats import anthropic, bedrock, chat, gemini, ollama, responses
+from unstall.dialects.framing import eventstream
 
 
 @dataclass(frozen=True)

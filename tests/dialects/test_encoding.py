@@ -10,7 +10,7 @@ import zstandard
 
 from tests.dialects.reading import bytewise
 from tests.dialects.streams import STREAMS
-from unstall.dialects.encoding import MAX_OUTPUT_BYTES, DecodeError, decoder_for
+from unstall.dialects.framing.encoding import MAX_OUTPUT_BYTES, DecodeError, decoder_for
 
 MIB = 1 << 20
 

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 from tests.dialects.reading import bytewise, read, spell, split
 from tests.dialects.streams import STREAMS, TURN, data, encode, frame, invoked
-from unstall.dialects import gemini
-from unstall.dialects.answer import MAX_EVENT_BYTES
 from unstall.dialects.base import Category, Role
 from unstall.dialects.errors import categorize
+from unstall.dialects.formats import gemini
+from unstall.dialects.interpreter import MAX_EVENT_BYTES
 
 every_stream = pytest.mark.parametrize("stream", STREAMS.values(), ids=STREAMS)
 STREAMING = {name: stream for name, stream in STREAMS.items() if name != "document"}

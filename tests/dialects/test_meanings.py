@@ -22,10 +22,11 @@ from tests.dialects.streams import (
     line,
     named,
 )
-from unstall.dialects import anthropic, bedrock, chat, eventstream, gemini, ollama, responses
-from unstall.dialects.answer import MAX_EVENT_BYTES
 from unstall.dialects.base import Category
 from unstall.dialects.classify import classify
+from unstall.dialects.formats import anthropic, bedrock, chat, gemini, ollama, responses
+from unstall.dialects.framing import eventstream
+from unstall.dialects.interpreter import MAX_EVENT_BYTES
 
 TEXT = chunk(content="a")
 

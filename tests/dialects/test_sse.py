@@ -2,9 +2,9 @@ import pytest
 
 from tests.dialects.reading import bytewise, read, spell
 from tests.dialects.streams import DONE, STREAMS, chunk, named
-from unstall.dialects import anthropic, chat
 from unstall.dialects.classify import opens_mcp_channel
-from unstall.dialects.sse import MAX_LINES_PER_FEED
+from unstall.dialects.formats import anthropic, chat
+from unstall.dialects.framing.sse import MAX_LINES_PER_FEED
 
 TEXT = chunk(content="a")
 

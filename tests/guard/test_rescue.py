@@ -6,7 +6,7 @@ import json
 import pytest
 
 from tests.guard.stage import CLAUDE_CODE, CODEX, COMMENT, GEMINI_CLI, OPENAI_SDK, OPENCODE, TOOL, World, parts
-from unstall.dialects.chat import ChatReader
+from unstall.dialects.formats.chat import ChatReader
 from unstall.guard import holdback
 from unstall.guard.memory import Budget
 from unstall.guard.profiles import Profile

@@ -8,11 +8,12 @@ from urllib.parse import parse_qs, unquote
 
 import msgspec
 
-from unstall.dialects import anthropic, bedrock, chat, gemini, ollama, request, responses
+from unstall.dialects import request
 from unstall.dialects.base import Call, Dialect
-from unstall.dialects.generic import GENERIC
-from unstall.dialects.payload import Json, count, load, mapping, mappings, text
-from unstall.dialects.sse import opens_mcp_channel
+from unstall.dialects.formats import anthropic, bedrock, chat, gemini, ollama, responses
+from unstall.dialects.formats.generic import GENERIC
+from unstall.dialects.framing.payload import Json, count, load, mapping, mappings, text
+from unstall.dialects.framing.sse import opens_mcp_channel
 
 __all__ = ["classify", "classify_turn", "is_responses_socket", "opens_mcp_channel", "turn_of"]
 

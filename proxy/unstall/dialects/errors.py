@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
 from unstall.dialects.base import Category, ProviderError
-from unstall.dialects.payload import Json, count, identifier, load, mapping, mappings, text
+from unstall.dialects.framing.payload import Json, count, identifier, load, mapping, mappings, text
 
 MAX_ERROR_BYTES = 1 << 20
 MAX_MESSAGE_CHARS = 2000

@@ -6,8 +6,8 @@ from typing import Any, TypedDict
 
 import msgspec
 
-from unstall.dialects.encoding import DecodeError, decoder_for
-from unstall.dialects.payload import Json, load, mapping, mappings
+from unstall.dialects.framing.encoding import DecodeError, decoder_for
+from unstall.dialects.framing.payload import Json, load, mapping, mappings
 
 type _KeyedTools = list[dict[str, msgspec.Raw]] | None
 

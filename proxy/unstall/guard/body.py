@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from unstall.dialects.base import Call, Event, ProviderError, Reader, Role
 from unstall.dialects.classify import opens_mcp_channel
-from unstall.dialects.encoding import DecodeError, decoder_for
 from unstall.dialects.errors import categorize
+from unstall.dialects.framing.encoding import DecodeError, decoder_for
 from unstall.guard.actions import Note
 
 # Enough for any provider's error, and for the first event of an MCP channel.

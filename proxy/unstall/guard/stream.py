@@ -14,7 +14,7 @@ A verdict in any phase before `finished` either starts a new attempt or closes t
 """
 
 from unstall.dialects.base import Event, Role
-from unstall.dialects.encoding import DecodeError
+from unstall.dialects.framing.encoding import DecodeError
 from unstall.guard.actions import Abort, Action, Connect, Disconnect, End, Note, Send
 from unstall.guard.attempt import Attempt, Timer
 from unstall.guard.body import Answer, Head

@@ -1,6 +1,6 @@
 """The guard of `--watch-only`: the same verdicts, but every byte passes as it came."""
 
-from unstall.dialects.encoding import DecodeError
+from unstall.dialects.framing.encoding import DecodeError
 from unstall.guard.actions import Abort, Action, Disconnect, End, Note
 from unstall.guard.attempt import Timer
 from unstall.guard.body import Head

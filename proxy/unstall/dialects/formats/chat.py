@@ -5,12 +5,13 @@ from functools import partial
 
 import msgspec
 
-from unstall.dialects import sse, usage
-from unstall.dialects.answer import slot
 from unstall.dialects.base import Dialect, Event, Role
-from unstall.dialects.document import DocumentReader
-from unstall.dialects.generic import error_body
-from unstall.dialects.payload import Json, identifier, mapping, mappings
+from unstall.dialects.formats import usage
+from unstall.dialects.formats.generic import error_body
+from unstall.dialects.framing import sse
+from unstall.dialects.framing.document import DocumentReader
+from unstall.dialects.framing.payload import Json, identifier, mapping, mappings
+from unstall.dialects.interpreter import slot
 
 _REASONING = frozenset({"reasoning", "reasoning_content", "reasoning_details", "reasoning_text"})
 _LABELS = frozenset({"role", "channel"})

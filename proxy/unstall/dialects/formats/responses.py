@@ -2,13 +2,14 @@
 
 from dataclasses import replace
 
-from unstall.dialects import sse, usage
-from unstall.dialects.answer import Answer, slot
 from unstall.dialects.base import Dialect, Event, Role
-from unstall.dialects.document import DocumentReader
-from unstall.dialects.framer import check_size
-from unstall.dialects.generic import error_body
-from unstall.dialects.payload import Json, Unreadable, count, dump, identifier, mapping, text
+from unstall.dialects.formats import usage
+from unstall.dialects.formats.generic import error_body
+from unstall.dialects.framing import sse
+from unstall.dialects.framing.document import DocumentReader
+from unstall.dialects.framing.framer import check_size
+from unstall.dialects.framing.payload import Json, Unreadable, count, dump, identifier, mapping, text
+from unstall.dialects.interpreter import Interpreter, slot
 
 _PREAMBLE = frozenset(
     {
@@ -41,7 +42,7 @@ _NOT_RUN_BY_CLIENT = frozenset(
 )
 
 
-class ResponsesEvents(Answer):
+class ResponsesEvents(Interpreter):
     def __init__(self) -> None:
         super().__init__()
         self._open_items: set[int] = set()

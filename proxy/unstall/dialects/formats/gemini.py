@@ -1,11 +1,11 @@
 """Gemini as SSE or as one JSON array, on its own API, Vertex and Code Assist."""
 
-from unstall.dialects import sse, usage
-from unstall.dialects.answer import Answer, slot
 from unstall.dialects.base import Dialect, Event, Role
-from unstall.dialects.document import DocumentReader
-from unstall.dialects.framer import Framer
-from unstall.dialects.payload import (
+from unstall.dialects.formats import usage
+from unstall.dialects.framing import sse
+from unstall.dialects.framing.document import DocumentReader
+from unstall.dialects.framing.framer import Framer
+from unstall.dialects.framing.payload import (
     WHITESPACE,
     Json,
     Scanner,
@@ -17,11 +17,12 @@ from unstall.dialects.payload import (
     require_json_start,
     skip,
 )
+from unstall.dialects.interpreter import Interpreter, slot
 
 _KNOWN_FIELDS = frozenset({"candidates", "usageMetadata", "promptFeedback", "modelVersion", "responseId"})
 
 
-class GeminiEvents(Answer):
+class GeminiEvents(Interpreter):
     def __init__(self) -> None:
         super().__init__()
         self._running: set[int] = set()

@@ -3,12 +3,13 @@
 from base64 import b64decode
 from dataclasses import replace
 
-from unstall.dialects import eventstream, usage
-from unstall.dialects.answer import slot
-from unstall.dialects.anthropic import MessagesEvents
 from unstall.dialects.base import Dialect, Event, Role
-from unstall.dialects.document import DocumentReader
-from unstall.dialects.payload import Json, Unreadable, dump, load, mapping, mappings, text
+from unstall.dialects.formats import usage
+from unstall.dialects.formats.anthropic import MessagesEvents
+from unstall.dialects.framing import eventstream
+from unstall.dialects.framing.document import DocumentReader
+from unstall.dialects.framing.payload import Json, Unreadable, dump, load, mapping, mappings, text
+from unstall.dialects.interpreter import slot
 
 _FILLER_TYPE = "keepAlive"
 _FILLER = eventstream.encode(

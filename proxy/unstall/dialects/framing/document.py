@@ -4,10 +4,10 @@ from typing import Any, TypedDict
 
 import msgspec
 
-from unstall.dialects import usage
 from unstall.dialects.base import Event, Role
-from unstall.dialects.framer import Framer
-from unstall.dialects.payload import (
+from unstall.dialects.formats import usage
+from unstall.dialects.framing.framer import Framer
+from unstall.dialects.framing.payload import (
     WHITESPACE,
     Json,
     Scanner,

@@ -2,11 +2,11 @@
 
 import re
 
-from unstall.dialects import usage
 from unstall.dialects.base import Dialect, Event, Role
-from unstall.dialects.document import DocumentReader
-from unstall.dialects.framer import Framer
-from unstall.dialects.payload import Json, Scanner, Unreadable, dump, load, mapping, require_json_start, skip
+from unstall.dialects.formats import usage
+from unstall.dialects.framing.document import DocumentReader
+from unstall.dialects.framing.framer import Framer
+from unstall.dialects.framing.payload import Json, Scanner, Unreadable, dump, load, mapping, require_json_start, skip
 
 _BLANKS = re.compile(rb"[ \t\r]*")
 # Clients raise on a blank line. Each of the two endpoints needs its own field, and ignores the other's.

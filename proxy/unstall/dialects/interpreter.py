@@ -1,6 +1,6 @@
 """What the readers of all dialects remember about an answer.
 
-A reader has two halves that both extend `Answer`: a framer cuts bytes into events, and a dialect's `interpret` says
+A reader has two halves that both extend `Interpreter`: a framer cuts bytes into events, and a dialect's `interpret` says
 what each one means. They are apart because one set of events can travel in several framings.
 """
 
@@ -8,14 +8,14 @@ from abc import abstractmethod
 
 from unstall.dialects.base import Event, Reader, Role
 from unstall.dialects.errors import describe
-from unstall.dialects.payload import Json, Unreadable, count, load
+from unstall.dialects.framing.payload import Json, Unreadable, count, load
 
 MAX_EVENT_BYTES = 16 << 20
 MAX_OPEN_ITEMS = 1024
 """How many unfinished choices, blocks or items a reader keeps track of."""
 
 
-class Answer(Reader):
+class Interpreter(Reader):
     def __init__(self) -> None:
         self.finished = False
         self.progressed = False

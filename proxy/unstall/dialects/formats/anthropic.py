@@ -2,14 +2,15 @@
 
 from dataclasses import replace
 
-from unstall.dialects import sse, usage
-from unstall.dialects.answer import Answer, slot
 from unstall.dialects.base import Dialect, Event, Role
-from unstall.dialects.document import DocumentReader
-from unstall.dialects.payload import Json, count, dump, mapping, mappings, text
+from unstall.dialects.formats import usage
+from unstall.dialects.framing import sse
+from unstall.dialects.framing.document import DocumentReader
+from unstall.dialects.framing.payload import Json, count, dump, mapping, mappings, text
+from unstall.dialects.interpreter import Interpreter, slot
 
 
-class MessagesEvents(Answer):
+class MessagesEvents(Interpreter):
     def __init__(self) -> None:
         super().__init__()
         self._open_blocks: dict[int, str] = {}

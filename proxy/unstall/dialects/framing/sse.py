@@ -7,8 +7,8 @@ so it waits for the next byte, unless it is a blank line in a stream whose last 
 import re
 
 from unstall.dialects.base import Event, Role
-from unstall.dialects.framer import Framer
-from unstall.dialects.payload import BOM, Scanner, Unreadable, dump, load, mapping, require_json_start, skip
+from unstall.dialects.framing.framer import Framer
+from unstall.dialects.framing.payload import BOM, Scanner, Unreadable, dump, load, mapping, require_json_start, skip
 
 COMMENT = b": keep-alive\n\n"
 PING = b'event: ping\ndata: {"type":"ping"}\n\n'

@@ -3,15 +3,15 @@
 from abc import abstractmethod
 from collections.abc import Callable
 
-from unstall.dialects.answer import MAX_EVENT_BYTES, Answer
 from unstall.dialects.base import Event, Role
-from unstall.dialects.payload import BOM, Unreadable, load, mapping
+from unstall.dialects.framing.payload import BOM, Unreadable, load, mapping
+from unstall.dialects.interpreter import MAX_EVENT_BYTES, Interpreter
 
 MAX_EVENTS_PER_FEED = 100_000
 """An event costs a hundred bytes of memory, so a decompressed flood of blank lines must not all become events."""
 
 
-class Framer(Answer):
+class Framer(Interpreter):
     """The buffer always starts where the next event does."""
 
     def __init__(self) -> None:

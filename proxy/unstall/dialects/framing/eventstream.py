@@ -5,8 +5,8 @@ from abc import abstractmethod
 from zlib import crc32
 
 from unstall.dialects.base import Event
-from unstall.dialects.framer import Framer, check_size
-from unstall.dialects.payload import WHITESPACE, Scanner, Unreadable, require_json_start, skip
+from unstall.dialects.framing.framer import Framer, check_size
+from unstall.dialects.framing.payload import WHITESPACE, Scanner, Unreadable, require_json_start, skip
 
 _PRELUDE = struct.Struct(">III")
 _CHECKSUM_BYTES = 4

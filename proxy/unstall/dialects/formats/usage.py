@@ -1,6 +1,6 @@
 """Token counts as (input, output). Input includes cached tokens, which some providers count apart."""
 
-from unstall.dialects.payload import Json, count, mapping
+from unstall.dialects.framing.payload import Json, count, mapping
 
 type Tokens = tuple[int | None, int | None]
 

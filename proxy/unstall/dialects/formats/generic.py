@@ -1,7 +1,7 @@
 """Any other API. Its bodies are timed, and never read."""
 
 from unstall.dialects.base import Dialect
-from unstall.dialects.payload import dump
+from unstall.dialects.framing.payload import dump
 
 
 def error_body(message: str, status: int) -> bytes:

@@ -1,0 +1,1 @@
+"""From frames to events: one file for each provider's format."""
