@@ -15,8 +15,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from unstall.dialects.base import Category
-from unstall.guard.records import Finished, Request, Step
-from unstall.guard.vocabulary import Kind, Outcome
+from unstall.records.lifecycle import Finished, Request, Step
+from unstall.records.vocabulary import Kind, Outcome
 from unstall.report.database import Database
 from unstall.report.history import table
 

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING
 from unstall.admin.server import serving
 from unstall.ca import authority
 from unstall.engine import internals
-from unstall.guard.records import Record
-from unstall.guard.views import Live
+from unstall.records.lifecycle import Record
+from unstall.records.views import Live
 from unstall.report.hub import Reporting
 from unstall.report.log import configure as configure_log
 from unstall.settings.gateways import gateway_hosts

@@ -10,7 +10,7 @@ import pytest
 from tests.admin.stage import clean_environment, command_line, listed, staged, unstall
 from tests.report.making import flow, whole
 from unstall.admin import registry
-from unstall.guard.views import Deadline, Tcp
+from unstall.records.views import Deadline, Tcp
 
 HOSTILE = "\x1b]0;owned\x07\x1b[2J\x9b\r\n\u202e[bold]x"
 

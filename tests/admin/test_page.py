@@ -4,8 +4,8 @@ from playwright.sync_api import expect
 
 from tests.admin.stage import staged
 from tests.report.making import finished, flow, request, whole
-from unstall.guard.records import Started, Step
-from unstall.guard.views import Deadline
+from unstall.records.lifecycle import Started, Step
+from unstall.records.views import Deadline
 
 MARKUP = "<img src=x onerror=\"document.title='owned'\">"
 

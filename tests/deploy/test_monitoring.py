@@ -15,7 +15,7 @@ import yaml
 
 from tests.support import needs
 from tests.support.proxy import wait_until
-from unstall.guard.vocabulary import Kind
+from unstall.records.vocabulary import Kind
 from unstall.rehearsal.replies import Reply
 from unstall.rehearsal.requests import sample
 

@@ -5,10 +5,10 @@ from datetime import UTC, datetime
 
 from unstall.dialects.classify import classify
 from unstall.guard.actions import Abort, Connect, Disconnect, End, Note, Respond, Send, SendHead
-from unstall.guard.body import Head
-from unstall.guard.policy import Incoming, Policy
-from unstall.guard.records import Finished, Replayed, Stalled
+from unstall.guard.attempt.body import Head
+from unstall.guard.policy.plan import Incoming, Policy
 from unstall.guard.stream import Guard
+from unstall.records.lifecycle import Finished, Replayed, Stalled
 from unstall.rehearsal.replies import Reply, ToolCall
 from unstall.rehearsal.requests import sample
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from unstall.guard.identity import clip, conversation
-from unstall.guard.profiles import profile_for
-from unstall.guard.providers import ProviderNames, known_provider
+from unstall.guard.policy.identity import clip, conversation
+from unstall.guard.policy.profiles import profile_for
+from unstall.guard.policy.providers import ProviderNames, known_provider
 
 
 @pytest.mark.parametrize(

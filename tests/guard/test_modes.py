@@ -8,8 +8,8 @@ import pytest
 from tests.guard.stage import CODEX, OPENCODE, World, parts
 from unstall.guard.drill import Fault
 from unstall.guard.drilled import DrilledGuard, suits
-from unstall.guard.vocabulary import Kind
 from unstall.guard.watcher import Watcher
+from unstall.records.vocabulary import Kind
 from unstall.rehearsal.replies import Reply
 
 PREAMBLE, CONTENT, CLOSING = parts()

@@ -6,10 +6,10 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from tests.guard.stage import CODEX, GEMINI_CLI, OPENAI_SDK, OPENCODE, TOOL, World, parts
-from unstall.guard.limits import Timeouts
-from unstall.guard.memory import Budget
-from unstall.guard.records import Finished
-from unstall.guard.vocabulary import Hold, Kind
+from unstall.guard.policy.limits import Timeouts
+from unstall.guard.shared.repeats import Budget
+from unstall.records.lifecycle import Finished
+from unstall.records.vocabulary import Hold, Kind
 
 MOVES = st.one_of(
     st.sampled_from(["head", "head", "error_head", "end", "leave", "heartbeat"]).map(lambda name: (name, None)),

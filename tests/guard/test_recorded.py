@@ -7,7 +7,7 @@ import pytest
 from tests.dialects.reading import split
 from tests.dialects.test_recorded import FOLDER, INDEX
 from tests.guard.stage import OPENCODE, World
-from unstall.guard.vocabulary import Hold
+from unstall.records.vocabulary import Hold
 
 pytestmark = pytest.mark.skipif(not INDEX, reason="the recorded responses are absent")
 

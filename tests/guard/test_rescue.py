@@ -7,10 +7,10 @@ import pytest
 
 from tests.guard.stage import CLAUDE_CODE, CODEX, COMMENT, GEMINI_CLI, OPENAI_SDK, OPENCODE, TOOL, World, parts
 from unstall.dialects.formats.chat import ChatReader
-from unstall.guard import holdback
-from unstall.guard.memory import Budget
-from unstall.guard.profiles import Profile
-from unstall.guard.vocabulary import Ending, Hold, Kind
+from unstall.guard.attempt import holdback
+from unstall.guard.policy.profiles import Profile
+from unstall.guard.shared.repeats import Budget
+from unstall.records.vocabulary import Ending, Hold, Kind
 from unstall.rehearsal.replies import Reply
 
 PREAMBLE, CONTENT, CLOSING = parts()

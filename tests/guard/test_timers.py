@@ -3,7 +3,7 @@
 import pytest
 
 from tests.guard.stage import CLAUDE_CODE, COMMENT, GEMINI_CLI, OPENAI_SDK, OPENCODE, TOOL, World, parts
-from unstall.guard.limits import Override, Timeouts
+from unstall.guard.policy.limits import Override, Timeouts
 from unstall.rehearsal.replies import Reply
 
 PREAMBLE, CONTENT, CLOSING = parts()

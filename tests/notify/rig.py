@@ -11,8 +11,8 @@ from anyio.from_thread import start_blocking_portal
 
 from tests.support.proxy import UNSTALL, clean_environment, wait_until
 from unstall.dialects.base import Category
-from unstall.guard.records import Finished, Request, Started
-from unstall.guard.vocabulary import Outcome
+from unstall.records.lifecycle import Finished, Request, Started
+from unstall.records.vocabulary import Outcome
 from unstall.rehearsal.script import Head, Script
 from unstall.report.database import Database
 from unstall.report.notify import manual

@@ -7,8 +7,8 @@ import pytest
 
 from tests.notify.rig import ending, failure, request, settings_for
 from unstall.dialects.base import Category
-from unstall.guard.records import Stalled, Started
-from unstall.guard.vocabulary import Kind, Outcome, Remedy
+from unstall.records.lifecycle import Stalled, Started
+from unstall.records.vocabulary import Kind, Outcome, Remedy
 from unstall.report.notify.events import Watcher
 from unstall.report.notify.targets.table import configured
 from unstall.report.store import Store

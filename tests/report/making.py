@@ -4,9 +4,9 @@ import itertools
 import time
 
 from unstall.dialects.base import Category
-from unstall.guard.records import Finished, Request, Stalled, Started
-from unstall.guard.views import Flow
-from unstall.guard.vocabulary import Kind, Outcome, Remedy
+from unstall.records.lifecycle import Finished, Request, Stalled, Started
+from unstall.records.views import Flow
+from unstall.records.vocabulary import Kind, Outcome, Remedy
 
 _ids = itertools.count(1)
 

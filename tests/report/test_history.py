@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from tests.report.making import ScriptedLive, finished, request, stalled, whole
-from unstall.guard.records import Step
+from unstall.records.lifecycle import Step
 from unstall.report.database import Database
 from unstall.report.history import query, table, writer
 from unstall.report.hub import Reporting

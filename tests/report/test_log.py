@@ -8,13 +8,13 @@ from pathlib import Path
 import pytest
 
 from unstall.errors import SetupError
-from unstall.guard.vocabulary import Remedy
+from unstall.records.vocabulary import Remedy
 from unstall.report import log
 
 PRELUDE = """
 import logging, pathlib, sys
 from tests.report.making import *
-from unstall.guard.records import CaRejected
+from unstall.records.lifecycle import CaRejected
 from unstall.report import log
 from unstall.report.narrator import Narrator
 log.configure(sys.argv[1], pathlib.Path(sys.argv[2]) if sys.argv[2] else None)

@@ -4,8 +4,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.report.making import ScriptedLive, finished, flow, request, stalled, whole
 from tests.support import needs
-from unstall.guard.records import Replayed, Started
-from unstall.guard.vocabulary import Kind, ReplayResult
+from unstall.records.lifecycle import Replayed, Started
+from unstall.records.vocabulary import Kind, ReplayResult
 from unstall.report.metrics import Metrics
 
 

@@ -2,8 +2,8 @@ import pytest
 
 from tests.report.making import finished, flow, request, stalled, whole
 from unstall.dialects.base import Category
-from unstall.guard.records import Replayed, Started, Tunnelled
-from unstall.guard.vocabulary import Remedy, ReplayResult
+from unstall.records.lifecycle import Replayed, Started, Tunnelled
+from unstall.records.vocabulary import Remedy, ReplayResult
 from unstall.report.store import MAX_CONVERSATIONS, MAX_NAMES, Store
 
 

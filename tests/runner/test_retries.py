@@ -9,8 +9,8 @@ import yaml
 
 from tests.runner.running import AGENT, DOCS, PATIENCE, shell
 from tests.support import needs
-from unstall.guard.records import Finished, Request
-from unstall.guard.vocabulary import Outcome
+from unstall.records.lifecycle import Finished, Request
+from unstall.records.vocabulary import Outcome
 from unstall.rehearsal.replies import Reply
 from unstall.runner.result import backoff_seconds
 

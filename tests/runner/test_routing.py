@@ -8,7 +8,7 @@ import pytest
 from tests.report.making import request
 from tests.runner.running import AGENT, UNSTALL, checked, python, shell, until
 from tests.support.netns import isolated
-from unstall.guard.records import Started, Tunnelled
+from unstall.records.lifecycle import Started, Tunnelled
 from unstall.rehearsal.provider import Provider
 from unstall.rehearsal.replies import TEXT, Reply
 from unstall.rehearsal.script import Head, Script

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.sdks import harness
-from unstall.guard.profiles import PROFILES
+from unstall.guard.policy.profiles import PROFILES
 
 
 class Guarded:

@@ -9,8 +9,8 @@ import pytest
 
 from tests.support.proxy import UNSTALL, clean_environment
 from unstall.errors import SetupError
-from unstall.guard.limits import Override, Timeouts
-from unstall.guard.profiles import profile_for
+from unstall.guard.policy.limits import Override, Timeouts
+from unstall.guard.policy.profiles import profile_for
 from unstall.settings.load import load
 from unstall.settings.model import SPECS, flag_name
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from unstall.admin import registry
 from unstall.admin.access import Access
 from unstall.errors import SetupError
-from unstall.guard.views import Live
+from unstall.records.views import Live
 from unstall.report.hub import Reporting
 from unstall.settings.model import Settings
 from unstall.settings.values import Address

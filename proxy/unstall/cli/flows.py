@@ -10,7 +10,7 @@ from unstall.report.text import duration, size
 from unstall.settings.model import Settings
 
 if TYPE_CHECKING:
-    from unstall.guard.views import Flow
+    from unstall.records.views import Flow
 
 
 def register(app: typer.Typer) -> None:
@@ -21,7 +21,7 @@ def register(app: typer.Typer) -> None:
 def flows(settings: Settings, as_json: Json = False, watch: Watch = False) -> None:
     """Show open requests and tunnels, the longest silence first."""
     from unstall.admin import client
-    from unstall.guard.views import Flow
+    from unstall.records.views import Flow
 
     def fetch() -> list[Flow]:
         found = client.gather(settings, "/api/flows", Flow)

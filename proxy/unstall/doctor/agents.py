@@ -11,8 +11,8 @@ from pathlib import Path
 
 from unstall.ca.variables import CA_VARIABLES
 from unstall.doctor.finding import Finding, Level
-from unstall.guard.providers import KNOWN_HOSTS
-from unstall.guard.vocabulary import Hold
+from unstall.guard.policy.providers import KNOWN_HOSTS
+from unstall.records.vocabulary import Hold
 from unstall.runner.agent_configs import configured_urls
 from unstall.runner.environment import NO_PROXY_VARIABLES, PROXY_VARIABLES
 from unstall.runner.local_servers import Server

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 from urllib.parse import unquote, urlsplit
 
-from unstall.guard.providers import is_loopback
+from unstall.guard.policy.providers import is_loopback
 from unstall.settings import values
 from unstall.settings.parse import parse_value
 

@@ -22,14 +22,14 @@ from unstall.engine.open_request import OpenRequest
 from unstall.engine.tunnel import OpenTunnel
 from unstall.engine.wire import Wire
 from unstall.guard import drilled
-from unstall.guard.limits import DEFAULT_CONNECT_SECONDS, Timeouts
-from unstall.guard.memory import Budget
-from unstall.guard.policy import Incoming, Policy
-from unstall.guard.providers import known_provider
-from unstall.guard.records import Finished, Record, Stalled
+from unstall.guard.policy.limits import DEFAULT_CONNECT_SECONDS, Timeouts
+from unstall.guard.policy.plan import Incoming, Policy
+from unstall.guard.policy.providers import known_provider
+from unstall.guard.shared.repeats import Budget
 from unstall.guard.stream import Guard
-from unstall.guard.views import Flow
 from unstall.guard.watcher import Watcher
+from unstall.records.lifecycle import Finished, Record, Stalled
+from unstall.records.views import Flow
 from unstall.settings.model import Settings
 
 if TYPE_CHECKING:

@@ -14,8 +14,8 @@ from unstall.engine.core import Engine
 from unstall.engine.http1 import refusal_response
 from unstall.engine.turnstile import Turnstile
 from unstall.engine.wire import Wire, transport_of
-from unstall.guard.identity import clip
-from unstall.guard.records import CaRejected
+from unstall.guard.policy.identity import clip
+from unstall.records.lifecycle import CaRejected
 from unstall.settings.values import Keepalive
 
 log = logging.getLogger(__name__)

@@ -8,8 +8,8 @@ from mitmproxy.proxy.mode_specs import TransparentMode
 
 from unstall.dialects.base import Call
 from unstall.dialects.classify import classify, is_responses_socket
-from unstall.guard.body import Head
-from unstall.guard.policy import Incoming
+from unstall.guard.attempt.body import Head
+from unstall.guard.policy.plan import Incoming
 
 _SMALL_BYTES = 1 << 20
 

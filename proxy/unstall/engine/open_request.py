@@ -5,13 +5,13 @@ from collections.abc import Callable
 from mitmproxy import http
 from mitmproxy.connection import Connection
 
-from unstall.engine.diagnosis import diagnose
 from unstall.engine.upstream import Upstream
 from unstall.engine.wire import Wire
 from unstall.guard.actions import Action
+from unstall.guard.diagnosis import diagnose
 from unstall.guard.stream import Guard
-from unstall.guard.views import Deadline, Flow
-from unstall.guard.vocabulary import Kind, Phase
+from unstall.records.views import Deadline, Flow
+from unstall.records.vocabulary import Kind, Phase
 
 # A stream that moved this recently needs no look at its timers.
 _BUSY_SECONDS = 0.2

@@ -33,7 +33,7 @@ from unstall.engine.upstream import Upstream
 from unstall.engine.websocket import Socket
 from unstall.guard.actions import Abort, Action, Connect, Disconnect, End, Note, Respond, Send, SendHead, Wait
 from unstall.guard.stream import Guard
-from unstall.guard.vocabulary import Kind
+from unstall.records.vocabulary import Kind
 
 if TYPE_CHECKING:
     from unstall.engine.layer import GuardedHttpLayer

@@ -8,7 +8,7 @@ import sys
 import termios
 from typing import Protocol
 
-from unstall.guard.views import Tcp
+from unstall.records.views import Tcp
 from unstall.settings.values import Keepalive
 
 # From macOS's <netinet/tcp.h>; Python has no name for it.

@@ -13,13 +13,13 @@ from mitmproxy.proxy.layers.tcp import TCPLayer
 
 from unstall.engine import tcp
 from unstall.engine.access import Refusal
-from unstall.engine.diagnosis import diagnose
 from unstall.engine.http1 import refusal_response
 from unstall.engine.wire import Wire
-from unstall.guard.identity import clip
-from unstall.guard.records import Tunnelled
-from unstall.guard.views import Flow
-from unstall.guard.vocabulary import Phase
+from unstall.guard.diagnosis import diagnose
+from unstall.guard.policy.identity import clip
+from unstall.records.lifecycle import Tunnelled
+from unstall.records.views import Flow
+from unstall.records.vocabulary import Phase
 
 if TYPE_CHECKING:
     from unstall.engine.core import Engine

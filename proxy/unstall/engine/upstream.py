@@ -13,7 +13,7 @@ from unstall.engine import tcp
 from unstall.engine.chain import Parent
 from unstall.engine.http1 import UpstreamEndpoint
 from unstall.engine.tunnel import ConnectStream
-from unstall.guard.vocabulary import Kind
+from unstall.records.vocabulary import Kind
 
 if TYPE_CHECKING:
     from unstall.engine.layer import GuardedHttpLayer

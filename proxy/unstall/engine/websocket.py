@@ -16,10 +16,10 @@ from unstall.dialects.base import Call
 from unstall.dialects.classify import classify_turn, is_responses_socket, turn_of
 from unstall.engine import messages
 from unstall.guard.actions import Abort, Action, Disconnect, Send
-from unstall.guard.body import Head
-from unstall.guard.policy import Incoming
+from unstall.guard.attempt.body import Head
+from unstall.guard.policy.plan import Incoming
 from unstall.guard.stream import Guard
-from unstall.guard.vocabulary import Kind, Phase
+from unstall.records.vocabulary import Kind, Phase
 
 if TYPE_CHECKING:
     from unstall.engine.relay import Relay

@@ -11,7 +11,7 @@ from mitmproxy.proxy.server import ConnectionHandler
 
 from unstall.engine import tcp
 from unstall.engine.access import parse_ip
-from unstall.guard.views import Tcp
+from unstall.records.views import Tcp
 from unstall.settings.values import Keepalive
 
 log = logging.getLogger(__name__)

@@ -6,11 +6,11 @@ from msgspec import structs
 
 from unstall.dialects.base import Event, Role
 from unstall.guard.actions import Action
-from unstall.guard.body import Answer, Head
+from unstall.guard.attempt.body import Answer, Head
 from unstall.guard.drill import Fault
-from unstall.guard.policy import Plan, Policy
+from unstall.guard.policy.plan import Plan, Policy
 from unstall.guard.stream import Guard
-from unstall.guard.vocabulary import Kind, Outcome, Phase
+from unstall.records.vocabulary import Kind, Outcome, Phase
 
 # Nobody wants to watch a fake silence for five minutes, and httpx gives up after five seconds.
 DRILL_SECONDS = 3.0

@@ -16,12 +16,12 @@ A verdict in any phase before `finished` either starts a new attempt or closes t
 from unstall.dialects.base import Event, Role
 from unstall.dialects.framing.encoding import DecodeError
 from unstall.guard.actions import Abort, Action, Connect, Disconnect, End, Note, Send
-from unstall.guard.attempt import Attempt, Timer
-from unstall.guard.body import Answer, Head
-from unstall.guard.client_side import ClientSide
-from unstall.guard.ledger import Ledger
-from unstall.guard.policy import Plan, Policy
-from unstall.guard.vocabulary import Hold, Kind, Outcome, Phase, Remedy, ReplayResult
+from unstall.guard.attempt.body import Answer, Head
+from unstall.guard.attempt.state import Attempt, Timer
+from unstall.guard.client import ClientSide
+from unstall.guard.policy.plan import Plan, Policy
+from unstall.guard.recorder import Ledger
+from unstall.records.vocabulary import Hold, Kind, Outcome, Phase, Remedy, ReplayResult
 
 # AWS refuses a signature after five minutes.
 MAX_SIGNATURE_AGE_SECONDS = 240.0

@@ -2,10 +2,10 @@
 
 from unstall.dialects.framing.encoding import DecodeError
 from unstall.guard.actions import Abort, Action, Disconnect, End, Note
-from unstall.guard.attempt import Timer
-from unstall.guard.body import Head
+from unstall.guard.attempt.body import Head
+from unstall.guard.attempt.state import Timer
 from unstall.guard.stream import Guard
-from unstall.guard.vocabulary import Kind, Outcome, Phase, Remedy
+from unstall.records.vocabulary import Kind, Outcome, Phase, Remedy
 
 
 class Watcher(Guard):

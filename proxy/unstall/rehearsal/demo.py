@@ -11,9 +11,9 @@ import httpx
 from rich.console import Console
 from rich.text import Text
 
-from unstall.guard.limits import DEFAULT_IDLE_SECONDS
-from unstall.guard.records import Finished, Record, Stalled
-from unstall.guard.vocabulary import Outcome, Remedy
+from unstall.guard.policy.limits import DEFAULT_IDLE_SECONDS
+from unstall.records.lifecycle import Finished, Record, Stalled
+from unstall.records.vocabulary import Outcome, Remedy
 from unstall.rehearsal.provider import Provider
 from unstall.rehearsal.replies import Fault, Point, Reply
 from unstall.rehearsal.requests import sample

@@ -3,8 +3,8 @@
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
-from unstall.guard.records import Record
-from unstall.guard.views import Live
+from unstall.records.lifecycle import Record
+from unstall.records.views import Live
 from unstall.report.database import Database
 from unstall.report.history.writer import History
 from unstall.report.metrics import Metrics

@@ -8,9 +8,9 @@ from itertools import accumulate
 from typing import TYPE_CHECKING
 
 from unstall.dialects.base import Category
-from unstall.guard.records import Finished, Record, Replayed, Request, Stalled, Started
-from unstall.guard.views import Live
-from unstall.guard.vocabulary import Kind, Outcome, ReplayResult
+from unstall.records.lifecycle import Finished, Record, Replayed, Request, Stalled, Started
+from unstall.records.views import Live
+from unstall.records.vocabulary import Kind, Outcome, ReplayResult
 from unstall.report.text import encodable
 
 if TYPE_CHECKING:

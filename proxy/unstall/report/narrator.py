@@ -2,8 +2,8 @@
 
 import logging
 
-from unstall.guard.records import CaRejected, Finished, Record, Request, Stalled
-from unstall.guard.vocabulary import Outcome, Remedy
+from unstall.records.lifecycle import CaRejected, Finished, Record, Request, Stalled
+from unstall.records.vocabulary import Outcome, Remedy
 from unstall.report.status import Change, ModelChanged
 from unstall.report.store import MAX_NAMES
 from unstall.report.text import duration

@@ -7,7 +7,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from unstall.dialects.base import Category
-from unstall.guard.records import Finished, Request
+from unstall.records.lifecycle import Finished, Request
 
 
 class State(StrEnum):

@@ -14,9 +14,9 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
-from unstall.guard.records import CaRejected, Finished, Record, Replayed, Request, Stalled, Started, Tunnelled
-from unstall.guard.views import Flow
-from unstall.guard.vocabulary import Outcome, Remedy
+from unstall.records.lifecycle import CaRejected, Finished, Record, Replayed, Request, Stalled, Started, Tunnelled
+from unstall.records.views import Flow
+from unstall.records.vocabulary import Outcome, Remedy
 from unstall.report.readers import Readers
 from unstall.report.status import (
     Began,

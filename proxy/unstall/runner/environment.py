@@ -8,7 +8,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from unstall.ca.variables import CA_VARIABLES
-from unstall.guard.providers import KNOWN_HOSTS
+from unstall.guard.policy.providers import KNOWN_HOSTS
 from unstall.settings.gateways import gateway_hosts, is_loopback
 from unstall.settings.model import Settings
 from unstall.settings.values import Address

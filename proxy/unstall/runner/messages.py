@@ -6,8 +6,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from unstall.guard.providers import known_provider
-from unstall.guard.records import Finished
+from unstall.guard.policy.providers import known_provider
+from unstall.records.lifecycle import Finished
 from unstall.report.status import Totals
 from unstall.report.text import duration
 from unstall.runner.result import Result

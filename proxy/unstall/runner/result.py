@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec import UNSET, Struct, UnsetType
 
 from unstall.dialects.base import Category
-from unstall.guard.records import Finished
+from unstall.records.lifecycle import Finished
 
 # SIGHUP, SIGINT, SIGKILL and SIGTERM, as a shell reports them.
 INTERRUPT_CODES = (129, 130, 137, 143)

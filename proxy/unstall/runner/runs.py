@@ -9,7 +9,7 @@ from collections.abc import Coroutine, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from unstall.guard.views import Live
+from unstall.records.views import Live
 from unstall.report.status import Began, Change
 from unstall.report.store import Store
 from unstall.report.text import duration

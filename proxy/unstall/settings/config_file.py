@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from unstall.errors import SetupError
-from unstall.guard.limits import Override, Timeouts
-from unstall.guard.profiles import PROFILES, Profile
-from unstall.guard.vocabulary import Ending
+from unstall.guard.policy.limits import Override, Timeouts
+from unstall.guard.policy.profiles import PROFILES, Profile
+from unstall.records.vocabulary import Ending
 from unstall.settings import values
 from unstall.settings.model import SPECS
 from unstall.settings.parse import parse_setting, parse_value

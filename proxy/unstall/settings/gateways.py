@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from urllib.parse import urlsplit
 
-from unstall.guard.providers import is_loopback
+from unstall.guard.policy.providers import is_loopback
 from unstall.settings import values
 
 __all__ = ["base_urls", "gateway_hosts", "is_loopback"]

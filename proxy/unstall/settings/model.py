@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from unstall.guard.drill import Fault
-from unstall.guard.limits import Override
-from unstall.guard.profiles import Profile
-from unstall.guard.vocabulary import Hold
+from unstall.guard.policy.limits import Override
+from unstall.guard.policy.profiles import Profile
+from unstall.records.vocabulary import Hold
 from unstall.settings import values
 from unstall.settings.values import Address, Keepalive, Network, Reverse
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from unstall.guard.vocabulary import Outcome
+from unstall.records.vocabulary import Outcome
 from unstall.report.history.table import COLUMNS, Entry, from_row
 from unstall.report.text import encodable
 from unstall.settings import values

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 import msgspec
 from msgspec import Struct
 
-from unstall.guard.records import Finished, Step
-from unstall.guard.vocabulary import Outcome
+from unstall.records.lifecycle import Finished, Step
+from unstall.records.vocabulary import Outcome
 from unstall.report.database import Schema
 from unstall.report.text import encodable
 

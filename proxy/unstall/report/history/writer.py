@@ -7,7 +7,7 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
-from unstall.guard.records import Finished, Record, Stalled
+from unstall.records.lifecycle import Finished, Record, Stalled
 from unstall.report.database import Database, DatabaseError
 from unstall.report.history import query, table
 from unstall.report.status import Change, ModelChanged

@@ -10,8 +10,8 @@ from typing import Any
 from msgspec import Struct
 
 from unstall.dialects.base import Category
-from unstall.guard.records import Finished, Request, Stalled
-from unstall.guard.vocabulary import Kind, Remedy
+from unstall.records.lifecycle import Finished, Request, Stalled
+from unstall.records.vocabulary import Kind, Remedy
 from unstall.report.status import Began, Cancelled, Change, Failed, ModelChanged, Recovered
 from unstall.report.store import MAX_CONVERSATIONS, Key
 from unstall.report.text import duration, encodable, escape

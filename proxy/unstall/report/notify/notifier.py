@@ -10,7 +10,7 @@ from functools import partial
 from math import inf
 from sqlite3 import Connection
 
-from unstall.guard.records import Record, Stalled
+from unstall.records.lifecycle import Record, Stalled
 from unstall.report.database import Database
 from unstall.report.notify import ledger
 from unstall.report.notify.events import Event, Watcher, storable

@@ -2,11 +2,11 @@
 
 from unstall.dialects.base import Category, ProviderError
 from unstall.dialects.errors import request_id
-from unstall.guard.attempt import Attempt
-from unstall.guard.identity import clip
-from unstall.guard.policy import Plan, Policy
-from unstall.guard.records import Finished, Replayed, Stalled, Started, Step
-from unstall.guard.vocabulary import Kind, Outcome, Remedy, ReplayResult
+from unstall.guard.attempt.state import Attempt
+from unstall.guard.policy.identity import clip
+from unstall.guard.policy.plan import Plan, Policy
+from unstall.records.lifecycle import Finished, Replayed, Stalled, Started, Step
+from unstall.records.vocabulary import Kind, Outcome, Remedy, ReplayResult
 
 MAX_STEPS = 64
 

@@ -3,11 +3,11 @@
 from typing import NamedTuple
 
 from unstall.dialects.base import Event, ProviderError, Role
-from unstall.guard.body import Answer, Head, Opaque
-from unstall.guard.holdback import Holdback
-from unstall.guard.memory import Budget
-from unstall.guard.policy import Plan
-from unstall.guard.vocabulary import Kind, Phase
+from unstall.guard.attempt.body import Answer, Head, Opaque
+from unstall.guard.attempt.holdback import Holdback
+from unstall.guard.policy.plan import Plan
+from unstall.guard.shared.repeats import Budget
+from unstall.records.vocabulary import Kind, Phase
 
 
 class Timer(NamedTuple):

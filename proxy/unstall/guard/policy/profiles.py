@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
-from unstall.guard.vocabulary import Ending
+from unstall.records.vocabulary import Ending
 
 
 @dataclass(frozen=True, slots=True)

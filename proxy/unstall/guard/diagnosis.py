@@ -1,7 +1,7 @@
 """Say in words what a silence is: a quiet model, or a path that does not answer."""
 
-from unstall.guard.views import Tcp
-from unstall.guard.vocabulary import Phase
+from unstall.records.views import Tcp
+from unstall.records.vocabulary import Phase
 
 _QUIET_SECONDS = 2.0
 

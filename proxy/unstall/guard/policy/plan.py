@@ -7,13 +7,13 @@ from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 
 from unstall.dialects.base import Call
-from unstall.guard import identity, limits
-from unstall.guard.limits import Limits, Override, Timeouts
-from unstall.guard.memory import Budget, Fingerprint, Repeats, ReplayPause
-from unstall.guard.profiles import Profile, profile_for
-from unstall.guard.providers import ProviderNames, is_local
-from unstall.guard.records import Record, Request
-from unstall.guard.vocabulary import Hold
+from unstall.guard.policy import identity, limits
+from unstall.guard.policy.limits import Limits, Override, Timeouts
+from unstall.guard.policy.profiles import Profile, profile_for
+from unstall.guard.policy.providers import ProviderNames, is_local
+from unstall.guard.shared.repeats import Budget, Fingerprint, Repeats, ReplayPause
+from unstall.records.lifecycle import Record, Request
+from unstall.records.vocabulary import Hold
 
 # Our fillers switch off Claude Code's own watchdog, so we keep to its limit in its place.
 CLAUDE_CODE_IDLE_SECONDS = 180.0

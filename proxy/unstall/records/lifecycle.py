@@ -10,7 +10,7 @@ Each request gives one `Started`, any number of `Stalled` and `Replayed`, and th
 from msgspec import Struct
 
 from unstall.dialects.base import Category
-from unstall.guard.vocabulary import Kind, Outcome, Remedy, ReplayResult
+from unstall.records.vocabulary import Kind, Outcome, Remedy, ReplayResult
 
 
 class Request(Struct, frozen=True, kw_only=True):

@@ -4,10 +4,10 @@ import math
 
 from unstall.dialects.base import Event, Role
 from unstall.guard.actions import Abort, Action, End, Respond, Send, SendHead, Wait
-from unstall.guard.attempt import Attempt
-from unstall.guard.body import MAX_SAMPLE_BYTES
-from unstall.guard.policy import Plan
-from unstall.guard.vocabulary import Ending, Kind, Remedy
+from unstall.guard.attempt.body import MAX_SAMPLE_BYTES
+from unstall.guard.attempt.state import Attempt
+from unstall.guard.policy.plan import Plan
+from unstall.records.vocabulary import Ending, Kind, Remedy
 
 TIMEOUT_TOLERANCE_SECONDS = 2.0
 # Gemini CLI recognises the bare JSON error only when one read holds nothing else.

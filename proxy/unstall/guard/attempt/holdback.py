@@ -1,8 +1,8 @@
 """Decide which events wait, so that a stalled attempt can be replaced without the client knowing."""
 
 from unstall.dialects.base import Event, Role
-from unstall.guard.memory import Budget
-from unstall.guard.vocabulary import Hold
+from unstall.guard.shared.repeats import Budget
+from unstall.records.vocabulary import Hold
 
 MAX_HELD_BYTES = 16 << 20
 # What keeping one event costs beyond its bytes, so that a flood of tiny ones also meets the cap.

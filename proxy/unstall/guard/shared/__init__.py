@@ -1,0 +1,1 @@
+"""What requests share: one request's fate changes how the next is treated."""

@@ -1,0 +1,1 @@
+"""The vocabulary, and the records and views that the guard emits and everything else reads."""
