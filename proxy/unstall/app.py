@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from unstall.admin.server import serving
 from unstall.ca import authority
-from unstall.engine import internals
+from unstall.engine.mitm import internals
 from unstall.records.lifecycle import Record
 from unstall.records.views import Live
 from unstall.report.hub import Reporting
@@ -24,7 +24,7 @@ from unstall.settings.values import Address
 
 if TYPE_CHECKING:
     from unstall.engine.core import Engine
-    from unstall.engine.host import Host
+    from unstall.engine.mitm.host import Host
 
 log = logging.getLogger(__name__)
 
@@ -47,9 +47,9 @@ async def running(settings: Settings, *readers: Callable[[Record], None]) -> Asy
     internals.skip_stock_addons()
     internals.check()
     # After the check, since importing these would fail less clearly on a mitmproxy that does not fit.
-    from unstall.engine.chain import Chain
     from unstall.engine.core import Engine
-    from unstall.engine.host import hosting
+    from unstall.engine.mitm.host import hosting
+    from unstall.engine.net.chain import Chain
 
     chain = Chain(settings.upstream_proxy, os.environ)
     engine = Engine(settings, chain=chain, hosts=gateway_hosts(os.environ), standalone=True)
@@ -96,7 +96,7 @@ async def serve(settings: Settings) -> None:
 def addons(drill: str | None = None) -> list[object]:
     """The addons of a script for a stock mitmdump or mitmweb. Two scripts share one guard."""
     internals.check()
-    from unstall.engine import script
+    from unstall.engine.mitm import script
 
     @asynccontextmanager
     async def services(engine: "Engine", ca_cert: Path, proxy: Address | None) -> AsyncIterator[None]:

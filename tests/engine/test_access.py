@@ -8,7 +8,7 @@ import pytest
 
 from tests.engine.helpers import ask, connect, fetch
 from tests.support import needs
-from unstall.engine.access import LOCAL_ONLY, OWN_PORT, Access
+from unstall.engine.net.access import LOCAL_ONLY, OWN_PORT, Access
 from unstall.rehearsal.provider import Provider
 from unstall.rehearsal.replies import Reply
 from unstall.settings.model import Settings

@@ -14,7 +14,7 @@ from mitmproxy.proxy.layers.http import HttpLayer
 
 from tests.engine.helpers import fetch
 from tests.support.proxy import UNSTALL, clean_environment, metric_sum, wait_until
-from unstall.engine import internals
+from unstall.engine.mitm import internals
 from unstall.errors import SetupError
 from unstall.rehearsal.replies import Reply
 

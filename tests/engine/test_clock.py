@@ -1,4 +1,4 @@
-from unstall.engine.clock import AwakeClock
+from unstall.engine.net.clock import AwakeClock
 
 
 class Machine:

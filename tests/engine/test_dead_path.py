@@ -8,7 +8,7 @@ import pytest
 
 from tests.engine.helpers import connect, dial, fetch, read_all, read_head, skip, tcp_server
 from tests.support.proxy import wait_until
-from unstall.engine import tcp
+from unstall.engine.net import tcp
 from unstall.rehearsal.provider import Provider
 from unstall.rehearsal.replies import Reply
 from unstall.rehearsal.script import Gate

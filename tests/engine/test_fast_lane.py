@@ -21,7 +21,7 @@ DIALECTS = ["chat", "responses", "anthropic", "gemini", "converse", "ollama", "g
 COUNTING = """
 import atexit, sys
 from unstall.cli.main import main
-from unstall.engine import fast_lane
+from unstall.engine.mitm import fast_lane
 feed, calls = fast_lane.Lane._feed, []
 fast_lane.Lane._feed = lambda *arguments: calls.append(1) or feed(*arguments)
 atexit.register(lambda: print("lane:", len(calls)))

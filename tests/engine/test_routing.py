@@ -14,7 +14,7 @@ import pytest
 
 from tests.engine.helpers import connect, dial, fetch, pipe, read_head, tcp_server
 from tests.support.proxy import UNSTALL, clean_environment, wait_until
-from unstall.engine.chain import Chain
+from unstall.engine.net.chain import Chain
 from unstall.rehearsal.provider import Provider
 from unstall.rehearsal.replies import Reply
 from unstall.rehearsal.requests import sample

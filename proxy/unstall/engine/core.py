@@ -14,13 +14,14 @@ from typing import TYPE_CHECKING
 from mitmproxy import ctx, hooks, http
 
 from unstall.dialects.base import Call
-from unstall.engine import access, fast_lane
-from unstall.engine.access import Access, Refusal
-from unstall.engine.chain import Chain
-from unstall.engine.clock import AwakeClock
-from unstall.engine.open_request import OpenRequest
-from unstall.engine.tunnel import OpenTunnel
-from unstall.engine.wire import Wire
+from unstall.engine.mitm import fast_lane
+from unstall.engine.mitm.sockets import Sockets
+from unstall.engine.mitm.tunnel import OpenTunnel
+from unstall.engine.net import access
+from unstall.engine.net.access import Access, Refusal
+from unstall.engine.net.chain import Chain
+from unstall.engine.net.clock import AwakeClock
+from unstall.engine.relay.open_request import OpenRequest
 from unstall.guard import drilled
 from unstall.guard.policy.limits import DEFAULT_CONNECT_SECONDS, Timeouts
 from unstall.guard.policy.plan import Incoming, Policy
@@ -33,7 +34,7 @@ from unstall.records.views import Flow
 from unstall.settings.model import Settings
 
 if TYPE_CHECKING:
-    from unstall.engine.relay import Relay
+    from unstall.engine.mitm.stream import Relay
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +52,7 @@ class Engine:
         self.settings, self.chain, self.standalone = settings, chain, standalone
         self.clock = AwakeClock()
         self.access = Access(settings)
-        self.wires: dict[str, Wire] = {}
+        self.clients: dict[str, Sockets] = {}
         self.healthy = False
         self.stopping = False
         self.fast_lane = settings.fast_lane
@@ -86,21 +87,21 @@ class Engine:
     def connect_limit(self, host: str) -> float:
         return self.policy.timeouts_for(host, None).connect_timeout or DEFAULT_CONNECT_SECONDS
 
-    def admit(self, wire: Wire, request: http.Request, *, is_proxy: bool) -> Refusal | None:
+    def admit(self, sockets: Sockets, request: http.Request, *, is_proxy: bool) -> Refusal | None:
         if is_proxy and self.standalone:
             if not self.access.authorized(request.headers.pop("proxy-authorization", "")):
                 return access.NEEDS_TOKEN
             request.headers.pop("proxy-connection", None)
         if self.stopping:
             return _STOPPING
-        return _BUSY if wire.over_limit else None
+        return _BUSY if sockets.over_limit else None
 
     def refused(self, refusal: Refusal) -> None:
         fields = {"status": refusal.status, "detail": refusal.message}
         log.warning("answered %d: %s", refusal.status, refusal.message, extra={"event": "refused", "fields": fields})
 
     def note(self, text: str, error: BaseException | None = None) -> None:
-        """Log a cause once. An exception's own message is left out, as it can quote the wire."""
+        """Log a cause once. An exception's own message is left out, as it can quote the sockets."""
         if text in self._noted or len(self._noted) >= _MAX_NOTES:
             return
         self._noted.add(text)
@@ -119,7 +120,9 @@ class Engine:
             guard, self.drill = drilled.DrilledGuard(self.policy, plan, now, self.drill), None
         else:
             guard = Guard(self.policy, plan, now)
-        self._open[plan.request.id] = OpenRequest(guard, relay.stream.flow, relay.layer.wire, relay.upstream, relay.act)
+        self._open[plan.request.id] = OpenRequest(
+            guard, relay.stream.flow, relay.layer.sockets, relay.upstream, relay.act
+        )
         return guard
 
     def track(self, tunnel: OpenTunnel) -> str:
@@ -140,7 +143,7 @@ class Engine:
 
     @property
     def busy(self) -> bool:
-        return bool(self._open) or any(wire.sending for wire in self.wires.values())
+        return bool(self._open) or any(sockets.sending for sockets in self.clients.values())
 
     def end_all(self) -> None:
         for entry in list(self._open.values()):
@@ -149,7 +152,7 @@ class Engine:
     async def keep_time(self) -> None:
         before = swept = self.clock.now()
         while True:
-            await asyncio.sleep(TICK_SECONDS if self.wires else _IDLE_TICK_SECONDS)
+            await asyncio.sleep(TICK_SECONDS if self.clients else _IDLE_TICK_SECONDS)
             if self.clock.beat():
                 self._woke()
             now = self.clock.now()
@@ -159,7 +162,7 @@ class Engine:
                 except Exception as error:
                     self.note("a bug in unstall ended a request", error)
                     self.untrack(flow_id)
-                    entry.wire.abort(entry.wire.client)
+                    entry.sockets.abort(entry.sockets.client)
             if now - swept >= _IDLE_TICK_SECONDS:
                 swept = now
                 self._drop_slow_clients(now)
@@ -167,20 +170,20 @@ class Engine:
 
     def _woke(self) -> None:
         log.info("woke from sleep; dropping idle upstream connections", extra={"event": "woke"})
-        for wire in list(self.wires.values()):
-            for drop_pooled in wire.on_wake:
+        for sockets in list(self.clients.values()):
+            for drop_pooled in sockets.on_wake:
                 drop_pooled()
 
     def _drop_slow_clients(self, now: float) -> None:
-        for wire in list(self.wires.values()):
-            if wire.deadline is not None and now > wire.deadline:
-                wire.deadline = None
+        for sockets in list(self.clients.values()):
+            if sockets.deadline is not None and now > sockets.deadline:
+                sockets.deadline = None
                 self.note("dropped a client that left a request or a half-closed tunnel unfinished")
-            elif wire.client_stuck_for(now) > self.settings.slow_client_timeout:
+            elif sockets.client_stuck_for(now) > self.settings.slow_client_timeout:
                 log.warning("dropped a client that stopped reading", extra={"event": "slow_client"})
             else:
                 continue
-            wire.abort(wire.client)
+            sockets.abort(sockets.client)
 
     def _new_id(self) -> str:
         while (flow_id := secrets.token_hex(4)) in self._open:

@@ -13,15 +13,15 @@ from typing import Any
 import aiohappyeyeballs
 from mitmproxy.proxy import server
 
-from unstall.engine.turnstile import Turnstile
+from unstall.engine.net.pacing import Pacer
 
 _HEAD_START_SECONDS = 0.25
 
 
 async def _open_connection(
-    turnstile: Turnstile, host: str, port: int, *, local_addr: tuple[str, int] | None = None
+    pacer: Pacer, host: str, port: int, *, local_addr: tuple[str, int] | None = None
 ) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-    await turnstile.enter()
+    await pacer.enter()
     if local_addr:
         return await asyncio.open_connection(host, port, local_addr=local_addr)
     try:
@@ -35,5 +35,5 @@ async def _open_connection(
 def install() -> None:
     """mitmproxy has no hook for this, so its connection module gets an `asyncio` with one function replaced."""
     module: Any = server
-    open_connection = partial(_open_connection, Turnstile())
+    open_connection = partial(_open_connection, Pacer())
     module.asyncio = SimpleNamespace(**{**vars(asyncio), "open_connection": open_connection})

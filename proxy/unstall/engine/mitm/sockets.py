@@ -9,8 +9,8 @@ from mitmproxy.connection import Connection
 from mitmproxy.proxy import events
 from mitmproxy.proxy.server import ConnectionHandler
 
-from unstall.engine import tcp
-from unstall.engine.access import parse_ip
+from unstall.engine.net import tcp
+from unstall.engine.net.access import parse_ip
 from unstall.records.views import Tcp
 from unstall.settings.values import Keepalive
 
@@ -28,7 +28,7 @@ def transport_of(handler: ConnectionHandler, conn: Connection) -> asyncio.Transp
     return transport if isinstance(transport, asyncio.Transport) else None
 
 
-class Wire:
+class Sockets:
     def __init__(self, handler: ConnectionHandler, deadline: float, keepalive: Keepalive) -> None:
         self.handler = handler
         self.client = handler.client

@@ -9,7 +9,7 @@ import asyncio
 _CONNECTIONS_A_TURN = 2
 
 
-class Turnstile:
+class Pacer:
     def __init__(self) -> None:
         self._places = asyncio.Semaphore(_CONNECTIONS_A_TURN)
 

@@ -9,11 +9,12 @@ from mitmproxy.proxy import layer, server_hooks
 from mitmproxy.proxy.mode_specs import RegularMode, ReverseMode
 from mitmproxy.tcp import TCPFlow
 
-from unstall.engine import dialing, routing, tcp
 from unstall.engine.core import Engine
-from unstall.engine.http1 import refusal_response
-from unstall.engine.turnstile import Turnstile
-from unstall.engine.wire import Wire, transport_of
+from unstall.engine.mitm import routing
+from unstall.engine.mitm.http1 import refusal_response
+from unstall.engine.mitm.sockets import Sockets, transport_of
+from unstall.engine.net import dialing, tcp
+from unstall.engine.net.pacing import Pacer
 from unstall.guard.policy.identity import clip
 from unstall.records.lifecycle import CaRejected
 from unstall.settings.values import Keepalive
@@ -43,7 +44,7 @@ class Hooks:
     def __init__(self, engine: Engine) -> None:
         dialing.install()
         self._engine = engine
-        self._turnstile = Turnstile()
+        self._pacer = Pacer()
         self._keepalive = tcp.keepalive_options(engine.settings.keepalive)
         self.path_prefixes: dict[int, str] = {}
         """By the port of each reverse listener whose URL has a path."""
@@ -55,38 +56,38 @@ class Hooks:
         handler = ctx.master.addons.get("proxyserver").connections[client.id]
         if transport := transport_of(handler, client):
             await self._wait_for_admission(transport)
-        over_limit = len(engine.wires) >= settings.max_connections
+        over_limit = len(engine.clients) >= settings.max_connections
         deadline = engine.clock.now() + (_OVER_LIMIT_SECONDS if over_limit else settings.slow_client_timeout)
-        wire = Wire(handler, deadline, settings.keepalive)
-        wire.over_limit = over_limit
-        if wire.remote:
+        sockets = Sockets(handler, deadline, settings.keepalive)
+        sockets.over_limit = over_limit
+        if sockets.remote:
             sends_no_token = engine.standalone and not isinstance(client.proxy_mode, RegularMode)
             if sends_no_token and not engine.access.may_connect(client.peername[0]):
                 client.error = "not allowed"
                 engine.note(f"refused a connection from {client.peername[0]}; add it to --allow-from if it is yours")
                 return
-            self._set_options(wire, client, _CLIENT_KEEPALIVE)
-        engine.wires[client.id] = wire
+            self._set_options(sockets, client, _CLIENT_KEEPALIVE)
+        engine.clients[client.id] = sockets
 
     async def _wait_for_admission(self, transport: asyncio.Transport) -> None:
         """Nothing is read meanwhile. mitmproxy loses track of a client whose goodbye comes before its handler."""
         transport.pause_reading()
-        await self._turnstile.enter()
+        await self._pacer.enter()
         transport.resume_reading()
 
     def client_disconnected(self, client: connection.Client) -> None:
-        if (wire := self._engine.wires.pop(client.id, None)) is None:
+        if (sockets := self._engine.clients.pop(client.id, None)) is None:
             return
-        for callback in wire.on_close:
+        for callback in sockets.on_close:
             callback()
-        wire.close_sockets()
-        if (transport := wire.client_transport) and transport.get_write_buffer_size():
+        sockets.close_sockets()
+        if (transport := sockets.client_transport) and transport.get_write_buffer_size():
             # The transport stays open until the client has taken the rest, which it may never do.
             asyncio.get_running_loop().call_later(self._engine.settings.slow_client_timeout, transport.abort)
 
     def next_layer(self, choice: layer.NextLayer) -> None:
-        if choice.layer is None and (wire := self._engine.wires.get(choice.context.client.id)):
-            routing.choose(self._engine, wire, choice)
+        if choice.layer is None and (sockets := self._engine.clients.get(choice.context.client.id)):
+            routing.choose(self._engine, sockets, choice)
 
     async def http_connect(self, flow: http.HTTPFlow) -> None:
         await self._check_destination(flow)
@@ -99,8 +100,8 @@ class Hooks:
             await self._check_destination(flow)
 
     async def _check_destination(self, flow: http.HTTPFlow) -> None:
-        wire = self._engine.wires.get(flow.client_conn.id)
-        remote = self._engine.standalone and (wire is None or wire.remote)
+        sockets = self._engine.clients.get(flow.client_conn.id)
+        remote = self._engine.standalone and (sockets is None or sockets.remote)
         if refusal := await self._engine.access.check_name(flow.request.host, flow.request.port, remote=remote):
             self._engine.refused(refusal)
             flow.response = refusal_response(refusal)
@@ -114,16 +115,16 @@ class Hooks:
 
     def server_connected(self, data: server_hooks.ServerConnectionHookData) -> None:
         engine, server = self._engine, data.server
-        if (wire := engine.wires.get(data.client.id)) is None or server.peername is None:
+        if (sockets := engine.clients.get(data.client.id)) is None or server.peername is None:
             return
         # The operator chose a reverse listener's target and the chained proxy, so either may be on loopback.
         chosen = isinstance(data.client.proxy_mode, ReverseMode) or engine.chain.parent_at(server.address)
-        remote = engine.standalone and wire.remote and not chosen
+        remote = engine.standalone and sockets.remote and not chosen
         if refusal := engine.access.check_address(server.peername[0], server.peername[1], remote=remote):
             engine.refused(refusal)
-            wire.abort(server)
+            sockets.abort(server)
         else:
-            self._set_options(wire, server, self._keepalive)
+            self._set_options(sockets, server, self._keepalive)
 
     def tcp_message(self, flow: TCPFlow) -> None:
         """After an upgrade to anything but a WebSocket, mitmproxy would keep every byte."""
@@ -134,8 +135,8 @@ class Hooks:
         host = clip(data.conn.sni or (data.context.server.address or ("unknown",))[0]) or "unknown"
         self._engine.policy.emit(CaRejected(host=host))
 
-    def _set_options(self, wire: Wire, conn: connection.Connection, options: list[tuple[int, int, int]]) -> None:
-        transport = wire.transport(conn)
+    def _set_options(self, sockets: Sockets, conn: connection.Connection, options: list[tuple[int, int, int]]) -> None:
+        transport = sockets.transport(conn)
         for option in options:
             try:
                 if transport and not transport.is_closing():

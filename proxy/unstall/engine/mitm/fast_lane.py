@@ -18,7 +18,7 @@ from OpenSSL import SSL
 from unstall.guard.actions import Send
 
 if TYPE_CHECKING:
-    from unstall.engine.relay import Relay
+    from unstall.engine.mitm.stream import Relay
 
 _RECORD_BYTES = 16384
 _CHUNK_HEAD = re.compile(rb"([0-9a-fA-F]{1,6})\r\n").match
@@ -43,7 +43,7 @@ def missing_names() -> list[str]:
 def attach(relay: "Relay") -> None:
     """Offer the lane to a response whose head has just come."""
     layer, conn = relay.layer, relay.upstream.conn
-    if not layer.engine.fast_lane or conn is None or (transport := layer.wire.transport(conn)) is None:
+    if not layer.engine.fast_lane or conn is None or (transport := layer.sockets.transport(conn)) is None:
         return
     top = layer.connections[conn]
     client_tls = [above for above in layer.context.layers if isinstance(above, ClientTLSLayer)]
@@ -75,9 +75,9 @@ class Lane(asyncio.Protocol):
     def __init__(self, relay: "Relay", stock: Any, upstream_tls: Any, client_tls: Any) -> None:
         assert relay.upstream.conn
         self._stock, self._up, self._down = stock, upstream_tls, client_tls
-        self._wire, self._conn = relay.layer.wire, relay.upstream.conn
-        self._reader: Any = self._wire.reader(self._conn)
-        self._client: Any = self._wire.client_transport
+        self._sockets, self._conn = relay.layer.sockets, relay.upstream.conn
+        self._reader: Any = self._sockets.reader(self._conn)
+        self._client: Any = self._sockets.client_transport
         self._now = relay.layer.engine.clock.now
         self._relay = relay
         self._chunks: Any = None
@@ -147,7 +147,7 @@ class Lane(asyncio.Protocol):
         else:
             if _lib.SSL_get_error(ssl, size) == _lib.SSL_ERROR_WANT_READ:
                 return
-        self._wire.post(events.DataReceived(self._conn, b""))
+        self._sockets.post(events.DataReceived(self._conn, b""))
 
     def _feed(self, payload: bytes) -> None:
         relay = self._relay

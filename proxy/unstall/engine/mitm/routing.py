@@ -10,9 +10,9 @@ from mitmproxy.proxy.layers.http import HttpLayer
 from mitmproxy.proxy.layers.tcp import TCPLayer
 from mitmproxy.proxy.layers.tls import HTTP1_ALPNS, parse_client_hello
 
-from unstall.engine.layer import GuardedHttpLayer
-from unstall.engine.tunnel import ConnectStream, tunnel
-from unstall.engine.wire import Wire
+from unstall.engine.mitm.layer import GuardedHttpLayer
+from unstall.engine.mitm.sockets import Sockets
+from unstall.engine.mitm.tunnel import ConnectStream, tunnel
 
 if TYPE_CHECKING:
     from unstall.engine.core import Engine
@@ -22,7 +22,7 @@ _TLS_START = b"\x16\x03"
 _MAX_HELLO_BYTES = 64 << 10
 
 
-def choose(engine: "Engine", wire: Wire, choice: NextLayer) -> None:
+def choose(engine: "Engine", sockets: Sockets, choice: NextLayer) -> None:
     context, sent = choice.context, choice.data_client()
     host = (context.client.sni or (context.server.address or ("",))[0]).lower()
     if isinstance(context.layers[-1], ConnectStream | modes.TransparentProxy):
@@ -44,7 +44,7 @@ def choose(engine: "Engine", wire: Wire, choice: NextLayer) -> None:
         elif not (readable or choice.data_server()) and any(s.startswith(sent) for s in (*_HTTP1_STARTS, _TLS_START)):
             return
         if not readable:
-            choice.layer = tunnel(context, engine, wire, host)
+            choice.layer = tunnel(context, engine, sockets, host)
             return
 
     # Scripts run before the stock chooser, so it is asked here, and its last layer is swapped for ours.
@@ -54,13 +54,13 @@ def choose(engine: "Engine", wire: Wire, choice: NextLayer) -> None:
     replacement: Layer
     if added and type(added[-1]) is HttpLayer:
         context.layers.pop()
-        replacement = GuardedHttpLayer(context, added[-1].mode, engine, wire)
+        replacement = GuardedHttpLayer(context, added[-1].mode, engine, sockets)
     elif added and type(added[-1]) is TCPLayer and (engine.standalone or added[-1].flow is None):
         context.layers.pop()
-        replacement = tunnel(context, engine, wire, host)
+        replacement = tunnel(context, engine, sockets, host)
     else:
         if added and type(added[-1]) is TCPLayer:
-            wire.deadline = None
+            sockets.deadline = None
         return
     if len(added) == 1:
         choice.layer = replacement

@@ -10,9 +10,9 @@ from typing import Any, Optional
 from mitmproxy import ctx, exceptions
 from mitmproxy.addonmanager import Loader
 
-from unstall.engine import hooks
-from unstall.engine.chain import Chain
 from unstall.engine.core import Engine
+from unstall.engine.mitm import hooks
+from unstall.engine.net.chain import Chain
 from unstall.errors import SetupError
 from unstall.settings import values
 from unstall.settings.load import load

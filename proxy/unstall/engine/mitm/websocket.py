@@ -14,7 +14,7 @@ from wsproto.events import CloseConnection, Event, TextMessage
 
 from unstall.dialects.base import Call
 from unstall.dialects.classify import classify_turn, is_responses_socket, turn_of
-from unstall.engine import messages
+from unstall.engine.mitm import messages
 from unstall.guard.actions import Abort, Action, Disconnect, Send
 from unstall.guard.attempt.body import Head
 from unstall.guard.policy.plan import Incoming
@@ -22,7 +22,7 @@ from unstall.guard.stream import Guard
 from unstall.records.vocabulary import Kind, Phase
 
 if TYPE_CHECKING:
-    from unstall.engine.relay import Relay
+    from unstall.engine.mitm.stream import Relay
 
 log = logging.getLogger(__name__)
 

@@ -28,15 +28,16 @@ from mitmproxy.proxy.layers.http import (
 )
 from mitmproxy.proxy.layers.websocket import WebsocketMessageHook, WebsocketStartHook
 
-from unstall.engine import fast_lane, messages, tcp
-from unstall.engine.upstream import Upstream
-from unstall.engine.websocket import Socket
+from unstall.engine.mitm import fast_lane, messages
+from unstall.engine.mitm.upstream import Upstream
+from unstall.engine.mitm.websocket import Socket
+from unstall.engine.net import tcp
 from unstall.guard.actions import Abort, Action, Connect, Disconnect, End, Note, Respond, Send, SendHead, Wait
 from unstall.guard.stream import Guard
 from unstall.records.vocabulary import Kind
 
 if TYPE_CHECKING:
-    from unstall.engine.layer import GuardedHttpLayer
+    from unstall.engine.mitm.layer import GuardedHttpLayer
 
 _FROM_UPSTREAM = (ResponseData, ResponseHeaders, ResponseEndOfMessage, ResponseProtocolError)
 _READ_ONLY_METHODS = ("GET", "HEAD", "OPTIONS")
@@ -194,7 +195,7 @@ class Relay:
                 asyncio.get_running_loop().call_later(action.seconds, self._resume)
             case End():
                 if self._socket:
-                    self._socket.upgrading = self.layer.wire.responding = False
+                    self._socket.upgrading = self.layer.sockets.responding = False
                 elif self.stream.client_state != self.stream.state_done:
                     self.upstream.disconnect()  # It was answered before all of it was sent.
                 else:
@@ -203,7 +204,7 @@ class Relay:
             case Abort():
                 if flow.response and not messages.is_framed(flow.response):
                     # Its body ends with the connection, so only a reset shows the cut.
-                    self.layer.wire.ask(self.layer.context.client, tcp.reset_on_close)
+                    self.layer.sockets.ask(self.layer.context.client, tcp.reset_on_close)
                 yield from self._to_stream(ResponseProtocolError(stream_id, action.reason, ErrorCode.KILL))
             case Respond():
                 response = http.Response.make(action.status, action.body, dict(action.headers.items()))
@@ -223,6 +224,6 @@ class Relay:
         self.todo.clear()
         self._request.clear()
         self.guard = self._wanted = self._head = None
-        self.layer.wire.responding = False
+        self.layer.sockets.responding = False
         if self.layer.engine.standalone:
             self.stream.flow.request.data.content = None

@@ -21,8 +21,9 @@ from mitmproxy.proxy.mode_servers import ServerInstance
 from mitmproxy.utils import asyncio_utils
 
 from unstall.ca.authority import Authority
-from unstall.engine import access, hooks
 from unstall.engine.core import Engine
+from unstall.engine.mitm import hooks
+from unstall.engine.net import access
 from unstall.errors import SetupError
 from unstall.settings.values import Address
 
@@ -135,10 +136,10 @@ class Host:
     async def close(self) -> None:
         self._stop_listening()
         self._engine.end_all()
-        wires = self._engine.wires
-        await _until(lambda: not any(wire.sending for wire in wires.values()), _FLUSH_SECONDS)
-        for wire in list(wires.values()):
-            wire.close()
+        clients = self._engine.clients
+        await _until(lambda: not any(sockets.sending for sockets in clients.values()), _FLUSH_SECONDS)
+        for sockets in list(clients.values()):
+            sockets.close()
         await _until(lambda: not self._server.connections, _FLUSH_SECONDS)
 
 

@@ -9,14 +9,14 @@ from mitmproxy.net.http import url
 from mitmproxy.proxy.layer import CommandGenerator
 from mitmproxy.proxy.layers.http import GetHttpConnection, HttpClient, HttpEvent, RequestHeaders, SendHttp
 
-from unstall.engine import tcp
-from unstall.engine.chain import Parent
-from unstall.engine.http1 import UpstreamEndpoint
-from unstall.engine.tunnel import ConnectStream
+from unstall.engine.mitm.http1 import UpstreamEndpoint
+from unstall.engine.mitm.tunnel import ConnectStream
+from unstall.engine.net import tcp
+from unstall.engine.net.chain import Parent
 from unstall.records.vocabulary import Kind
 
 if TYPE_CHECKING:
-    from unstall.engine.layer import GuardedHttpLayer
+    from unstall.engine.mitm.layer import GuardedHttpLayer
 
 
 class _GetHealthy(GetHttpConnection):
@@ -83,7 +83,7 @@ class Upstream:
 
     def failure(self) -> tuple[Kind, str] | None:
         """The verdict, if the kernel has failed the connection."""
-        error = self._layer.wire.failure(self.socket) if self.socket else None
+        error = self._layer.sockets.failure(self.socket) if self.socket else None
         if tcp.is_dead_path(error):
             return Kind.DEAD_PATH, "the network path stopped answering"
         return (Kind.CUT, "the connection was reset") if error else None

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from mitmproxy import http
 from mitmproxy.connection import Connection
 
-from unstall.engine.upstream import Upstream
-from unstall.engine.wire import Wire
+from unstall.engine.mitm.sockets import Sockets
+from unstall.engine.mitm.upstream import Upstream
 from unstall.guard.actions import Action
 from unstall.guard.diagnosis import diagnose
 from unstall.guard.stream import Guard
@@ -21,9 +21,14 @@ _MAX_DEFERRALS = 10
 
 class OpenRequest:
     def __init__(
-        self, guard: Guard, flow: http.HTTPFlow, wire: Wire, upstream: Upstream, act: Callable[[list[Action]], None]
+        self,
+        guard: Guard,
+        flow: http.HTTPFlow,
+        sockets: Sockets,
+        upstream: Upstream,
+        act: Callable[[list[Action]], None],
     ) -> None:
-        self.guard, self.flow, self.wire = guard, flow, wire
+        self.guard, self.flow, self.sockets = guard, flow, sockets
         self._upstream, self._act = upstream, act
         self._uploading_to: Connection | None = None
         self._unsent = 0
@@ -36,10 +41,10 @@ class OpenRequest:
             return
         if socket and phase is Phase.WAITING:
             self._follow_upload(socket, now)
-        elif socket and self.wire.held_up_by_client(socket):
+        elif socket and self.sockets.held_up_by_client(socket):
             guard.attempt.excuse(elapsed, now)
             return
-        if socket and self._deferrals < _MAX_DEFERRALS and guard.overdue(now) and self.wire.unread(socket):
+        if socket and self._deferrals < _MAX_DEFERRALS and guard.overdue(now) and self.sockets.unread(socket):
             self._deferrals += 1
             return
         self._deferrals = 0
@@ -49,7 +54,7 @@ class OpenRequest:
     def _follow_upload(self, socket: Connection, now: float) -> None:
         if socket is self._uploading_to and not self._unsent:
             return
-        unsent = self.wire.follow_upload(socket)
+        unsent = self.sockets.follow_upload(socket)
         if socket is self._uploading_to and unsent != self._unsent:
             self.guard.uploading(now)
         self._uploading_to, self._unsent = socket, unsent
@@ -60,13 +65,13 @@ class OpenRequest:
     def view(self, now: float) -> Flow:
         guard, socket = self.guard, self._upstream.socket
         request, attempt, timer = guard.plan.request, guard.attempt, guard.attempt.timer()
-        info = self.wire.tcp_info(socket) if socket else None
+        info = self.sockets.tcp_info(socket) if socket else None
         silent, since_progress = now - attempt.last_byte, now - attempt.last_progress
         deadline = None
         if timer:
             remaining = round(max(0.0, timer.due - now), 1)
             deadline = Deadline(kind=timer.kind or "finish", limit_seconds=timer.limit, remaining_seconds=remaining)
-        if socket and self.wire.held_up_by_client(socket):
+        if socket and self.sockets.held_up_by_client(socket):
             diagnosis = "the provider is sending, but the client is not reading"
         else:
             diagnosis = diagnose(attempt.phase, silent, since_progress, info)

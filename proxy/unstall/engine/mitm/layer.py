@@ -17,10 +17,10 @@ from mitmproxy.proxy.context import Context
 from mitmproxy.proxy.layer import CommandGenerator
 from mitmproxy.proxy.layers.http import HttpLayer, HTTPMode, HttpStream
 
-from unstall.engine.http1 import ClientEndpoint
-from unstall.engine.relay import Relay
-from unstall.engine.tunnel import ConnectStream
-from unstall.engine.wire import Wire
+from unstall.engine.mitm.http1 import ClientEndpoint
+from unstall.engine.mitm.sockets import Sockets
+from unstall.engine.mitm.stream import Relay
+from unstall.engine.mitm.tunnel import ConnectStream
 
 if TYPE_CHECKING:
     from unstall.engine.core import Engine
@@ -53,24 +53,24 @@ class Turn(events.Event):
 
 
 class GuardedHttpLayer(HttpLayer):
-    def __init__(self, context: Context, mode: HTTPMode, engine: "Engine", wire: Wire) -> None:
+    def __init__(self, context: Context, mode: HTTPMode, engine: "Engine", sockets: Sockets) -> None:
         super().__init__(context, mode)
-        self.engine, self.wire = engine, wire
-        self.endpoint = ClientEndpoint(context.fork(), engine, wire, is_proxy=mode is not HTTPMode.transparent)
+        self.engine, self.sockets = engine, sockets
+        self.endpoint = ClientEndpoint(context.fork(), engine, sockets, is_proxy=mode is not HTTPMode.transparent)
         self.connections[context.client] = self.endpoint
         # Each attempt gets a stream id of its own, so that late events of a dropped one go nowhere.
         self.attempt_ids: Callable[[], int] = itertools.count(-1, -1).__next__
         self._doorbell = Doorbell(self)
         self._callers: deque[Relay] = deque()
         self._ringing = False
-        wire.on_wake.append(self._drop_pooled)
-        wire.on_close.append(self._client_gone)
+        sockets.on_wake.append(self._drop_pooled)
+        sockets.on_close.append(self._client_gone)
 
     def ring(self, relay: Relay) -> None:
         self._callers.append(relay)
         if not self._ringing:
             self._ringing = True
-            self.wire.post(Rung(self._doorbell))
+            self.sockets.post(Rung(self._doorbell))
 
     def _handle_event(self, event: events.Event) -> CommandGenerator[None]:
         if type(event) is Rung and event.command is self._doorbell:
@@ -93,7 +93,7 @@ class GuardedHttpLayer(HttpLayer):
     def make_stream(self, stream_id: int) -> CommandGenerator[None]:
         stream: Any
         if self.endpoint.request and self.endpoint.request.method == "CONNECT":
-            stream = ConnectStream(self.context.fork(), stream_id, self.engine, self.wire)
+            stream = ConnectStream(self.context.fork(), stream_id, self.engine, self.sockets)
         else:
             self._prune()
             stream = Relay(self, HttpStream(self.context.fork(), stream_id))
@@ -102,14 +102,14 @@ class GuardedHttpLayer(HttpLayer):
 
     def socket_of(self, conn: Connection) -> Connection:
         """The TCP connection that carries `conn`: itself, or the one to a chained proxy."""
-        transports, stack = self.wire.handler.transports, self.connections.get(conn)
+        transports, stack = self.sockets.handler.transports, self.connections.get(conn)
         if conn in transports or stack is None:
             return conn
         return next((other for other in transports if self.connections.get(other) is stack), conn)
 
     def retire(self, conn: Connection) -> None:
         conn.error = conn.error or "given up"
-        self.wire.abort(self.socket_of(conn))
+        self.sockets.abort(self.socket_of(conn))
 
     def _relays(self) -> list[Relay]:
         streams: list[object] = list(self.streams.values())
@@ -131,7 +131,7 @@ class GuardedHttpLayer(HttpLayer):
         """mitmproxy remembers every upstream connection for as long as the client's lasts."""
         if len(self.connections) < _CONNECTIONS_BEFORE_PRUNING:
             return
-        transports = self.wire.handler.transports
+        transports = self.sockets.handler.transports
         for conn, io in list(transports.items()):
             if io.writer is None and io.handler and io.handler.done():
                 del transports[conn]

@@ -11,10 +11,10 @@ from mitmproxy.proxy.layers.http import HttpStream
 from mitmproxy.proxy.layers.http._upstream_proxy import HttpUpstreamProxy
 from mitmproxy.proxy.layers.tcp import TCPLayer
 
-from unstall.engine import tcp
-from unstall.engine.access import Refusal
-from unstall.engine.http1 import refusal_response
-from unstall.engine.wire import Wire
+from unstall.engine.mitm.http1 import refusal_response
+from unstall.engine.mitm.sockets import Sockets
+from unstall.engine.net import tcp
+from unstall.engine.net.access import Refusal
 from unstall.guard.diagnosis import diagnose
 from unstall.guard.policy.identity import clip
 from unstall.records.lifecycle import Tunnelled
@@ -33,15 +33,15 @@ _SERVER_SPEAKS_FIRST = (21, 22, 25, 110, 143, 587, 3306)
 class OpenTunnel:
     """A tunnel as the ticker and the admin API see it."""
 
-    def __init__(self, engine: "Engine", wire: Wire, host: str, socket: Connection) -> None:
-        self.wire, self.host, self.socket = wire, clip(host) or "unknown", socket
+    def __init__(self, engine: "Engine", sockets: Sockets, host: str, socket: Connection) -> None:
+        self.sockets, self.host, self.socket = sockets, clip(host) or "unknown", socket
         self.connected = self._uploading = False
         self.bytes = 0
         self._began = self.last_byte = engine.clock.now()
         self._engine = engine
         self._limit = engine.connect_limit(self.host)
         self.id = engine.track(self)
-        wire.on_close.append(self.close)
+        sockets.on_close.append(self.close)
 
     def close(self) -> None:
         self._engine.untrack(self.id)
@@ -49,9 +49,9 @@ class OpenTunnel:
     def tick(self, now: float, elapsed: float) -> None:
         if not self.connected and now - self._began >= self._limit:
             self.fail(f"no connection within {self._limit:g} s")
-            self.wire.abort(self.socket)
+            self.sockets.abort(self.socket)
         elif self._uploading:
-            self._uploading = bool(self.wire.follow_upload(self.socket))
+            self._uploading = bool(self.sockets.follow_upload(self.socket))
 
     def passed(self, size: int, *, from_client: bool) -> None:
         now = self._engine.clock.now()
@@ -60,19 +60,19 @@ class OpenTunnel:
         else:
             self.bytes += size
             self.last_byte = now
-        if self.wire.deadline is not None:
-            self.wire.deadline = now + self._engine.settings.slow_client_timeout
+        if self.sockets.deadline is not None:
+            self.sockets.deadline = now + self._engine.settings.slow_client_timeout
 
     def half_close(self, conn: Connection) -> None:
         """One side has no more to say. It may also be gone for good, so the other must now keep moving."""
-        self.wire.deadline = self._engine.clock.now() + self._engine.settings.slow_client_timeout
-        self.wire.handler.close_connection(conn, half_close=True)
+        self.sockets.deadline = self._engine.clock.now() + self._engine.settings.slow_client_timeout
+        self.sockets.handler.close_connection(conn, half_close=True)
 
     def broke(self, error: BaseException) -> None:
         if tcp.is_dead_path(error):
             self.fail("the network path stopped answering")
         # A FIN would look like the server's own, clean end.
-        self.wire.ask(self.wire.client, tcp.reset_on_close)
+        self.sockets.ask(self.sockets.client, tcp.reset_on_close)
 
     def fail(self, why: str) -> None:
         if self._engine.untrack(self.id):
@@ -81,10 +81,10 @@ class OpenTunnel:
 
     def stop(self, now: float, detail: str, *, replay: bool) -> None:
         self.fail(detail)
-        self.wire.abort(self.wire.client)
+        self.sockets.abort(self.sockets.client)
 
     def view(self, now: float) -> Flow:
-        info, silent = self.wire.tcp_info(self.socket), now - self.last_byte
+        info, silent = self.sockets.tcp_info(self.socket), now - self.last_byte
         return Flow(
             id=self.id,
             provider=self.host,
@@ -109,7 +109,7 @@ class Tunnel(TCPLayer):
         if isinstance(event, events.DataReceived):
             entry.passed(len(event.data), from_client=event.connection is client)
         elif isinstance(event, events.ConnectionClosed):
-            if error := entry.wire.failure(entry.socket):
+            if error := entry.sockets.failure(entry.socket):
                 entry.broke(error)
                 yield commands.CloseConnection(client)
                 return
@@ -131,20 +131,20 @@ class Tunnel(TCPLayer):
             self._entry.fail(self._entry.socket.error or "could not connect")
 
 
-def tunnel(context: Context, engine: "Engine", wire: Wire, host: str) -> Layer:
+def tunnel(context: Context, engine: "Engine", sockets: Sockets, host: str) -> Layer:
     """The layers that pass this connection on, through the user's own proxy if they have one."""
     assert context.server.address
     port = context.server.address[1]
-    wire.deadline = None
+    sockets.deadline = None
     engine.policy.emit(Tunnelled(host=clip(host) or "unknown", port=port))
     parent = None if context.server.connected else engine.chain.parent_for(host, port, secure=True)
     if parent is None:
-        return Tunnel(context, OpenTunnel(engine, wire, host, context.server))
+        return Tunnel(context, OpenTunnel(engine, sockets, host, context.server))
     context.server.via = (parent.scheme, parent.address)
     stack = HttpUpstreamProxy.make(context, True)
     handshake = stack[-1]
     assert isinstance(handshake, HttpUpstreamProxy)
-    stack /= Tunnel(context, OpenTunnel(engine, wire, host, handshake.tunnel_connection))
+    stack /= Tunnel(context, OpenTunnel(engine, sockets, host, handshake.tunnel_connection))
     return stack[0]
 
 
@@ -152,9 +152,9 @@ class ConnectStream(HttpStream):
     """A host that we decrypt is connected to later, under its request's guard. Any other is connected to now,
     so that the client hears of a failure in the answer to its CONNECT."""
 
-    def __init__(self, context: Context, stream_id: int, engine: "Engine", wire: Wire) -> None:
+    def __init__(self, context: Context, stream_id: int, engine: "Engine", sockets: Sockets) -> None:
         super().__init__(context, stream_id)
-        self._engine, self._wire = engine, wire
+        self._engine, self._sockets = engine, sockets
 
     def handle_connect_regular(self) -> CommandGenerator[None]:
         engine, host, port = self._engine, self.flow.request.host.lower(), self.flow.request.port
@@ -163,7 +163,7 @@ class ConnectStream(HttpStream):
             if engine.chain.parent_for(host, port, secure=True) is None:
                 yield from self._connect(host)
             elif port in _SERVER_SPEAKS_FIRST:
-                self.child_layer = tunnel(self.context, engine, self._wire, host)
+                self.child_layer = tunnel(self.context, engine, self._sockets, host)
         yield from self.handle_connect_finish()  # type: ignore[no-untyped-call]
 
     def passthrough(self, event: events.Event) -> CommandGenerator[None]:
@@ -177,7 +177,7 @@ class ConnectStream(HttpStream):
             yield commands.CloseConnection(self.context.client)  # The server left before anyone spoke.
 
     def _connect(self, host: str) -> CommandGenerator[None]:
-        entry = OpenTunnel(self._engine, self._wire, host, self.context.server)
+        entry = OpenTunnel(self._engine, self._sockets, host, self.context.server)
         if error := (yield commands.OpenConnection(self.context.server)):
             entry.fail(error)
             self._engine.policy.emit(Tunnelled(host=entry.host, port=self.flow.request.port))

@@ -22,8 +22,8 @@ from mitmproxy.proxy.layers.http import (
     ResponseProtocolError,
 )
 
-from unstall.engine.access import Refusal
-from unstall.engine.wire import Wire
+from unstall.engine.mitm.sockets import Sockets
+from unstall.engine.net.access import Refusal
 
 if TYPE_CHECKING:
     from unstall.engine.core import Engine
@@ -43,9 +43,9 @@ def refusal_response(refusal: Refusal) -> http.Response:
 class ClientEndpoint(Http1Server):
     """Reads a client's requests, and refuses one that is not allowed or too large before it is buffered."""
 
-    def __init__(self, context: Context, engine: "Engine", wire: Wire, *, is_proxy: bool) -> None:
+    def __init__(self, context: Context, engine: "Engine", sockets: Sockets, *, is_proxy: bool) -> None:
         super().__init__(context)
-        self._engine, self._wire, self._is_proxy = engine, wire, is_proxy
+        self._engine, self._sockets, self._is_proxy = engine, sockets, is_proxy
         self._body_bytes = 0
         self._refused = False
 
@@ -58,8 +58,8 @@ class ClientEndpoint(Http1Server):
 
     def _receive(self, event: events.DataReceived) -> CommandGenerator[None]:
         settings = self._engine.settings
-        if self._wire.deadline is None and self.state == self.read_headers and event.data.strip():
-            self._wire.deadline = self._engine.clock.now() + settings.slow_client_timeout
+        if self._sockets.deadline is None and self.state == self.read_headers and event.data.strip():
+            self._sockets.deadline = self._engine.clock.now() + settings.slow_client_timeout
         yield from super()._handle_event(event)
         # Behind an open response, the buffer holds whole pipelined requests.
         most = settings.max_request_size if self.state == self.wait else settings.max_header_size
@@ -83,7 +83,7 @@ class ClientEndpoint(Http1Server):
                 self._allow_time_for(len(event.data))
                 refusal = self._check_size(self._body_bytes)
             elif body and isinstance(event, RequestEndOfMessage):
-                self._wire.deadline = None
+                self._sockets.deadline = None
             elif not body and isinstance(event, RequestHeaders):
                 refusal = self._check_head(event.request)
             if refusal:
@@ -93,18 +93,18 @@ class ClientEndpoint(Http1Server):
 
     def _allow_time_for(self, size: int) -> None:
         """An upload that keeps moving is not dropped, but a trickle cannot hold its connection for ever."""
-        if self._wire.deadline is not None:
+        if self._sockets.deadline is not None:
             latest = self._engine.clock.now() + self._engine.settings.slow_client_timeout
-            self._wire.deadline = min(latest, self._wire.deadline + size / _MIN_UPLOAD_BYTES_A_SECOND)
+            self._sockets.deadline = min(latest, self._sockets.deadline + size / _MIN_UPLOAD_BYTES_A_SECOND)
 
     def _check_head(self, request: http.Request) -> Refusal | None:
         self._body_bytes = 0
         size = len(request.data.path) + sum(len(name) + len(value) + 4 for name, value in request.headers.fields)
         if size > self._engine.settings.max_header_size:
             return self._head_too_large()
-        if refusal := self._engine.admit(self._wire, request, is_proxy=self._is_proxy):
+        if refusal := self._engine.admit(self._sockets, request, is_proxy=self._is_proxy):
             return refusal
-        self._wire.responding = request.method != "CONNECT"
+        self._sockets.responding = request.method != "CONNECT"
         length = request.headers.get("content-length", "")[:20]
         return self._check_size(int(length)) if length.isascii() and length.isdigit() else None
 
@@ -117,9 +117,9 @@ class ClientEndpoint(Http1Server):
         return Refusal(431, f"the request's head is over {limit} bytes; raise --max-header-size")
 
     def _refuse(self, refusal: Refusal) -> CommandGenerator[None]:
-        self._refused, self._wire.responding = True, False
+        self._refused, self._sockets.responding = True, False
         self._engine.refused(refusal)
-        self._wire.deadline = self._engine.clock.now() + _DISCARD_SECONDS
+        self._sockets.deadline = self._engine.clock.now() + _DISCARD_SECONDS
         self.buf.maybe_extract_at_most(len(self.buf))
         if self.response is None or self.response.status_code == 100:
             yield commands.SendData(self.conn, http1.assemble_response(refusal_response(refusal)))

@@ -1,0 +1,1 @@
+"""Everything that subclasses, patches or imports mitmproxy."""

@@ -1,0 +1,1 @@
+"""Sockets, addresses and time, with no knowledge of mitmproxy."""
