@@ -16,8 +16,8 @@ from unstall.ca import authority
 from unstall.engine.mitm import internals
 from unstall.records.lifecycle import Record
 from unstall.records.views import Live
-from unstall.report.hub import Reporting
 from unstall.report.log import configure as configure_log
+from unstall.reporting import Reporting
 from unstall.settings.gateways import gateway_hosts
 from unstall.settings.model import Settings
 from unstall.settings.values import Address

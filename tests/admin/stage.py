@@ -13,7 +13,7 @@ import httpx
 
 from tests.report.making import ScriptedLive
 from unstall.admin.server import serving
-from unstall.report.hub import Reporting
+from unstall.reporting import Reporting
 from unstall.settings.model import Settings
 from unstall.settings.values import Address
 

@@ -17,7 +17,7 @@ from unstall.admin import registry, web
 from unstall.admin.access import Access
 from unstall.admin.server import serving
 from unstall.errors import SetupError
-from unstall.report.hub import Reporting
+from unstall.reporting import Reporting
 from unstall.settings.model import Settings
 from unstall.settings.values import Address
 

@@ -3,8 +3,8 @@ import socket
 import pytest
 
 from tests.notify.rig import answer
+from unstall.notify import sender
 from unstall.rehearsal.provider import Provider
-from unstall.report.notify import sender
 
 
 @pytest.fixture

@@ -11,12 +11,12 @@ from anyio.from_thread import start_blocking_portal
 
 from tests.support.proxy import UNSTALL, clean_environment, wait_until
 from unstall.dialects.base import Category
+from unstall.notify import manual
+from unstall.notify.notifier import Notifier
 from unstall.records.lifecycle import Finished, Request, Started
 from unstall.records.vocabulary import Outcome
 from unstall.rehearsal.script import Head, Script
 from unstall.report.database import Database
-from unstall.report.notify import manual
-from unstall.report.notify.notifier import Notifier
 from unstall.report.store import Store
 from unstall.settings.load import load
 

@@ -7,10 +7,10 @@ import pytest
 
 from tests.notify.rig import ending, failure, request, settings_for
 from unstall.dialects.base import Category
+from unstall.notify.events import Watcher
+from unstall.notify.targets.table import configured
 from unstall.records.lifecycle import Stalled, Started
 from unstall.records.vocabulary import Kind, Outcome, Remedy
-from unstall.report.notify.events import Watcher
-from unstall.report.notify.targets.table import configured
 from unstall.report.store import Store
 
 

@@ -8,11 +8,11 @@ import pytest
 
 from tests.notify.rig import answer, damage_database, eventually, notifying, rows, settled
 from tests.support import needs
+from unstall.notify import ledger, outbox
+from unstall.notify.sender import backoff_seconds
 from unstall.rehearsal.provider import Provider
 from unstall.rehearsal.script import Gate, Head, Script, Stop
 from unstall.report.database import Database
-from unstall.report.notify import ledger, outbox
-from unstall.report.notify.sender import backoff_seconds
 
 SESSIONS = [f"ses_{number}" for number in range(20)]
 

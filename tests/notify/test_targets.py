@@ -13,9 +13,9 @@ import pytest
 
 from tests.notify.rig import answer, eventually, notifying, rows, settings_for, settled
 from unstall.errors import SetupError
+from unstall.notify.targets.table import configured
 from unstall.rehearsal.provider import Provider
 from unstall.rehearsal.script import Head, Script, Stop, Wire
-from unstall.report.notify.targets.table import configured
 
 pytestmark = pytest.mark.usefixtures("quick_retries")
 
@@ -212,5 +212,5 @@ def test_a_wrong_target_is_refused_at_start_up(home, flags, environ, named):
 
 
 def test_start_up_loads_no_http_client():
-    code = "import sys, unstall.report.notify.notifier; sys.exit('httpx' in sys.modules)"
+    code = "import sys, unstall.notify.notifier; sys.exit('httpx' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

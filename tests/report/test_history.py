@@ -9,7 +9,7 @@ from tests.report.making import ScriptedLive, finished, request, stalled, whole
 from unstall.records.lifecycle import Step
 from unstall.report.database import Database
 from unstall.report.history import query, table, writer
-from unstall.report.hub import Reporting
+from unstall.reporting import Reporting
 from unstall.settings.model import Settings
 
 

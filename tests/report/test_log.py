@@ -16,9 +16,9 @@ import logging, pathlib, sys
 from tests.report.making import *
 from unstall.records.lifecycle import CaRejected
 from unstall.report import log
-from unstall.report.narrator import Narrator
+from unstall.report.log_lines import LogLines
 log.configure(sys.argv[1], pathlib.Path(sys.argv[2]) if sys.argv[2] else None)
-say, logger = Narrator().on_record, logging.getLogger("unstall.test")
+say, logger = LogLines().on_record, logging.getLogger("unstall.test")
 """
 
 

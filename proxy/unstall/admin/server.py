@@ -15,7 +15,7 @@ from unstall.admin import registry
 from unstall.admin.access import Access
 from unstall.errors import SetupError
 from unstall.records.views import Live
-from unstall.report.hub import Reporting
+from unstall.reporting import Reporting
 from unstall.settings.model import Settings
 from unstall.settings.values import Address
 

@@ -13,7 +13,7 @@ from unstall.errors import SetupError
 from unstall.settings.model import SPECS, Group, Settings
 
 if TYPE_CHECKING:
-    from unstall.report.notify.ledger import Entry
+    from unstall.notify.ledger import Entry
 
 _COLOURS = {"pending": "yellow", "delivered": "green", "undelivered": "red", "skipped": "dim"}
 _COLUMNS: "list[Column[Entry]]" = [
@@ -80,8 +80,8 @@ def _print(fetch: "Callable[[], list[Entry]]", as_json: bool, watch: bool, empty
 def _entries(settings: Settings, everything: bool) -> "list[Entry]":
     """Running proxies are asked too, since one that cannot write keeps its events in memory."""
     from unstall.admin.client import by_flag, gather, targets
-    from unstall.report.notify import manual
-    from unstall.report.notify.ledger import Entry
+    from unstall.notify import manual
+    from unstall.notify.ledger import Entry
 
     sources: list[Callable[[], list[Entry]]] = []
     if not by_flag(settings):
@@ -103,7 +103,7 @@ def _entries(settings: Settings, everything: bool) -> "list[Entry]":
 
 
 def _clear(settings: Settings, ids: list[str], as_json: bool) -> None:
-    from unstall.report.notify import manual
+    from unstall.notify import manual
 
     if entries := manual.undelivered(settings, ids):
         manual.clear(settings, entries)
@@ -114,10 +114,10 @@ def _retry(settings: Settings, ids: list[str], redirect: bool, as_json: bool) ->
     import asyncio
     import logging
 
-    from unstall.report.notify import manual
+    from unstall.notify import manual
 
     # The table tells how each try ended.
-    logging.getLogger("unstall.report.notify.sender").disabled = True
+    logging.getLogger("unstall.notify.sender").disabled = True
     if entries := manual.undelivered(settings, ids):
         entries = asyncio.run(manual.retry(settings, entries, redirect=redirect))
     _print(lambda: entries, as_json, False, "No notification is undelivered.")

@@ -6,8 +6,8 @@ from typing import Protocol
 
 import msgspec
 
-from unstall.report.notify.targets.base import Refused
-from unstall.report.notify.targets.http import Answer, Endpoint
+from unstall.notify.targets.base import Refused
+from unstall.notify.targets.http import Answer, Endpoint
 
 PROMPT = "continue"
 RECENT_MESSAGES = 20

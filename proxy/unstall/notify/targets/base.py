@@ -7,7 +7,7 @@ import hashlib
 from abc import ABC, abstractmethod
 from urllib.parse import urlsplit
 
-from unstall.report.notify.events import Event
+from unstall.notify.events import Event
 from unstall.report.store import Store
 
 

@@ -10,15 +10,15 @@ from functools import partial
 from math import inf
 from sqlite3 import Connection
 
+from unstall.notify import ledger
+from unstall.notify.events import Event, Watcher, storable
+from unstall.notify.ledger import Entry, State, Tally
+from unstall.notify.outbox import Outbox, Work
+from unstall.notify.presence import Presence
+from unstall.notify.sender import Sender
+from unstall.notify.targets.table import configured
 from unstall.records.lifecycle import Record, Stalled
 from unstall.report.database import Database
-from unstall.report.notify import ledger
-from unstall.report.notify.events import Event, Watcher, storable
-from unstall.report.notify.ledger import Entry, State, Tally
-from unstall.report.notify.outbox import Outbox, Work
-from unstall.report.notify.presence import Presence
-from unstall.report.notify.sender import Sender
-from unstall.report.notify.targets.table import configured
 from unstall.report.status import Began, Change
 from unstall.report.store import Store
 from unstall.settings.model import Settings

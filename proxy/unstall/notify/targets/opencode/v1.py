@@ -6,9 +6,9 @@ from urllib.parse import quote
 import msgspec
 from msgspec import Struct, field
 
-from unstall.report.notify.targets.base import Refused
-from unstall.report.notify.targets.http import Endpoint
-from unstall.report.notify.targets.opencode.api import PROMPT, RECENT_MESSAGES, Conversation, Time, Turn, check, fetch
+from unstall.notify.targets.base import Refused
+from unstall.notify.targets.http import Endpoint
+from unstall.notify.targets.opencode.api import PROMPT, RECENT_MESSAGES, Conversation, Time, Turn, check, fetch
 
 _NO_REASON = ("unknown", "other", "error")
 

@@ -7,8 +7,8 @@ import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 
+from unstall.notify import ledger
 from unstall.report.database import Database, DatabaseError, Schema
-from unstall.report.notify import ledger
 
 logger = logging.getLogger(__name__)
 

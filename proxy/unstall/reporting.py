@@ -3,13 +3,13 @@
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
+from unstall.notify.notifier import Notifier
 from unstall.records.lifecycle import Record
 from unstall.records.views import Live
 from unstall.report.database import Database
 from unstall.report.history.writer import History
+from unstall.report.log_lines import LogLines
 from unstall.report.metrics import Metrics
-from unstall.report.narrator import Narrator
-from unstall.report.notify.notifier import Notifier
 from unstall.report.readers import Readers
 from unstall.report.status import Row
 from unstall.report.store import Store
@@ -25,13 +25,13 @@ class Reporting:
         self.history = History(settings, self.store, self.database)
         self.notifier = Notifier(settings, self.store, self.database)
         self.metrics = Metrics(live, self.notifier.counts)
-        narrator = Narrator()
-        self.store.subscribe(narrator.on_change)
+        log_lines = LogLines()
+        self.store.subscribe(log_lines.on_change)
         self.store.subscribe(self.history.on_change)
 
         self._readers = Readers[Record]()
         # The store comes before the readers that ask it.
-        for reader in (narrator, self.store, self.metrics, self.history, self.notifier):
+        for reader in (log_lines, self.store, self.metrics, self.history, self.notifier):
             self.subscribe(reader.on_record)
 
     def subscribe(self, reader: Callable[[Record], None]) -> None:

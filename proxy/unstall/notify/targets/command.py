@@ -11,8 +11,8 @@ from contextlib import suppress
 import msgspec
 
 from unstall.errors import SetupError
-from unstall.report.notify.events import Event
-from unstall.report.notify.targets.base import Target, Unavailable, target_name
+from unstall.notify.events import Event
+from unstall.notify.targets.base import Target, Unavailable, target_name
 from unstall.settings.model import SPECS, Settings, variable_name
 
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy")

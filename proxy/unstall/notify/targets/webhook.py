@@ -9,9 +9,9 @@ from collections.abc import Mapping
 import msgspec
 
 from unstall.errors import SetupError
-from unstall.report.notify.events import Event
-from unstall.report.notify.targets.base import Target, url_name
-from unstall.report.notify.targets.http import Endpoint
+from unstall.notify.events import Event
+from unstall.notify.targets.base import Target, url_name
+from unstall.notify.targets.http import Endpoint
 from unstall.settings.model import Settings
 
 _ENCODED = "whsec_"

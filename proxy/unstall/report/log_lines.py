@@ -21,7 +21,7 @@ _DONE = {
 }
 
 
-class Narrator:
+class LogLines:
     def __init__(self) -> None:
         self._rejected: set[str] = set()
 

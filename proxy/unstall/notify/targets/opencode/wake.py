@@ -11,12 +11,12 @@ from collections.abc import Mapping
 from urllib.parse import quote, urlsplit
 
 from unstall.errors import SetupError
-from unstall.report.notify.events import Event
-from unstall.report.notify.targets.base import NotYet, Refused, Target, Unavailable, Unwanted, url_name
-from unstall.report.notify.targets.http import Endpoint
-from unstall.report.notify.targets.opencode.api import Api, Conversation, Turn, check
-from unstall.report.notify.targets.opencode.v1 import V1
-from unstall.report.notify.targets.opencode.v2 import V2
+from unstall.notify.events import Event
+from unstall.notify.targets.base import NotYet, Refused, Target, Unavailable, Unwanted, url_name
+from unstall.notify.targets.http import Endpoint
+from unstall.notify.targets.opencode.api import Api, Conversation, Turn, check
+from unstall.notify.targets.opencode.v1 import V1
+from unstall.notify.targets.opencode.v2 import V2
 from unstall.report.store import Store
 from unstall.settings.model import Settings
 

@@ -9,11 +9,11 @@ from sqlite3 import Connection
 from msgspec.structs import replace
 
 from unstall.errors import SetupError
+from unstall.notify import ledger
+from unstall.notify.ledger import Entry, State
+from unstall.notify.notifier import POLL_SECONDS, Notifier
+from unstall.notify.presence import Presence
 from unstall.report.database import Database
-from unstall.report.notify import ledger
-from unstall.report.notify.ledger import Entry, State
-from unstall.report.notify.notifier import POLL_SECONDS, Notifier
-from unstall.report.notify.presence import Presence
 from unstall.report.store import Store
 from unstall.settings.model import Settings
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
 from unstall.errors import SetupError
-from unstall.report.notify.targets.base import Refused, Unavailable
+from unstall.notify.targets.base import Refused, Unavailable
 from unstall.settings.model import Settings
 from unstall.settings.values import Address
 

@@ -16,9 +16,9 @@ from typing import Any
 
 import msgspec
 
+from unstall.notify.events import Event, EventType
+from unstall.notify.presence import Senders
 from unstall.report.database import Schema
-from unstall.report.notify.events import Event, EventType
-from unstall.report.notify.presence import Senders
 from unstall.report.store import Key
 
 MAX_OPEN_ROWS = 10_000

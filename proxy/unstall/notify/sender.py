@@ -7,11 +7,11 @@ import traceback
 from collections.abc import Callable
 from sqlite3 import Connection
 
-from unstall.report.notify import ledger
-from unstall.report.notify.ledger import Claim, State
-from unstall.report.notify.outbox import Outbox
-from unstall.report.notify.presence import Presence
-from unstall.report.notify.targets.base import NotYet, Refused, Target, Unavailable, Unwanted
+from unstall.notify import ledger
+from unstall.notify.ledger import Claim, State
+from unstall.notify.outbox import Outbox
+from unstall.notify.presence import Presence
+from unstall.notify.targets.base import NotYet, Refused, Target, Unavailable, Unwanted
 from unstall.report.text import duration
 
 logger = logging.getLogger(__name__)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from importlib import import_module
 
-from unstall.report.notify.targets.base import Target
+from unstall.notify.targets.base import Target
 from unstall.settings.model import Settings
 
 
@@ -16,5 +16,5 @@ def configured(settings: Settings, environ: Mapping[str, str]) -> list[Target]:
         "superset": any(name.startswith("SUPERSET_") for name in environ),
         "opencode.wake": settings.wake_opencode,
     }
-    modules = [import_module(f"unstall.report.notify.targets.{name}") for name, asked in asked_for.items() if asked]
+    modules = [import_module(f"unstall.notify.targets.{name}") for name, asked in asked_for.items() if asked]
     return list({target.name: target for module in modules for target in module.build(settings, environ)}.values())
