@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tests.dialects.reading import bytewise, read, spell, split
 from tests.dialects.streams import STREAMS, TURN, data, encode, frame, invoked
-from unstall.dialects.base import Category, Role
+from unstall.dialects.base import Category, Filler, Role
 from unstall.dialects.errors import categorize
 from unstall.dialects.formats import gemini
 from unstall.dialects.interpreter import MAX_EVENT_BYTES
@@ -56,7 +56,7 @@ def test_an_answer_cut_before_its_finish_is_truncated(stream):
 @every_streaming
 @pytest.mark.parametrize("as_event", [False, True])
 def test_fillers_leave_the_answer_as_it_was(stream, as_event):
-    filler = stream.reader().filler(as_event=as_event)
+    filler = stream.reader().filler(frozenset(Filler) - (set() if as_event else {Filler.PING}))
     assert filler
     padded = read(stream.dialect, *(filler + event for event in stream.events))
     assert (padded.ending, padded.tokens) == ("complete", stream.tokens)

@@ -22,7 +22,7 @@ from tests.dialects.streams import (
     line,
     named,
 )
-from unstall.dialects.base import Category
+from unstall.dialects.base import Category, Filler
 from unstall.dialects.classify import classify
 from unstall.dialects.formats import anthropic, bedrock, chat, gemini, ollama, responses
 from unstall.dialects.framing import eventstream
@@ -92,7 +92,7 @@ def test_the_responses_error_continues_what_the_client_saw(started, number, resp
 
 def test_a_turn_reads_whole_messages():
     reader = TURN.reader()
-    fillers = [reader.filler(as_event=as_event) for as_event in (True, False)]
+    fillers = [reader.filler(frozenset(Filler) - (set() if as_event else {Filler.PING})) for as_event in (True, False)]
     error = encode({"type": "error", "status": 429, "error": {"message": "x"}})
     events = [event for message in [TURN.events[0], *fillers, error] for event in reader.feed(message)]
     assert (spell(events), reader.error.category, reader.response_id) == ("PHHE", Category.RATE_LIMIT, "resp_1")
@@ -136,7 +136,11 @@ def test_gemini_chunks(chunks, roles):
 def test_gemini_gets_only_a_newline_as_filler_and_names_its_request():
     reader = gemini.GeminiReader()
     reader.feed(STREAMS["gemini"].body)
-    assert (reader.filler(as_event=True), reader.filler(as_event=False), reader.response_id) == (b"\n", b"\n", "g1")
+    assert (reader.filler(frozenset(Filler)), reader.filler(frozenset(Filler) - {Filler.PING}), reader.response_id) == (
+        b"\n",
+        b"\n",
+        "g1",
+    )
 
 
 def test_a_gemini_array_can_be_ended_as_valid_json_after_any_byte():
@@ -204,7 +208,7 @@ def test_a_bedrock_frame_over_the_cap_is_not_waited_for():
 
 def test_botocore_reads_our_frames():
     reader, frames = bedrock.ConverseReader(), EventStreamBuffer()
-    frames.add_data(reader.filler(as_event=False) + reader.error_event("stalled", started=True))
+    frames.add_data(reader.filler(frozenset(Filler) - {Filler.PING}) + reader.error_event("stalled", started=True))
     filler, error = frames
     assert filler.headers[":message-type"] == "event"
     assert error.headers[":exception-type"] == "serviceUnavailableException"
@@ -212,7 +216,7 @@ def test_botocore_reads_our_frames():
 
 
 def test_the_ollama_filler_is_an_empty_piece_for_both_endpoints():
-    filler = json.loads(ollama.OllamaReader().filler(as_event=False))
+    filler = json.loads(ollama.OllamaReader().filler(frozenset(Filler) - {Filler.PING}))
     assert ChatResponse(**filler).message.content == GenerateResponse(**filler).response == ""
 
 
@@ -248,7 +252,7 @@ def test_a_document_waits_for_the_end_but_its_padding_does_not():
     reader = chat.DOCUMENT.reader()
     assert [spell(reader.feed(piece)) for piece in (b"\n ", b" {", b"} ")] == ["H", "H", ""]
     assert spell(reader.close()) == "F"
-    assert reader.filler(as_event=False) + reader.error_event("x", started=True) == b""
+    assert reader.filler(frozenset(Filler) - {Filler.PING}) + reader.error_event("x", started=True) == b""
 
 
 @pytest.mark.parametrize("body", [b"data: {}\n\n", b"{}{}", b"{oops", b"[warning] x", b'{"a":}'])

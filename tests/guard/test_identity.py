@@ -4,7 +4,8 @@ import pytest
 
 from unstall.guard.policy.identity import clip, conversation
 from unstall.guard.policy.profiles import profile_for
-from unstall.guard.policy.providers import ProviderNames, known_provider
+from unstall.guard.policy.providers import known_provider
+from unstall.guard.shared.provider_names import ProviderNames
 
 
 @pytest.mark.parametrize(
@@ -26,10 +27,10 @@ def test_only_the_providers_api_hosts_are_known(host, name):
 
 def test_the_provider_label_has_at_most_100_values_and_keeps_room_for_known_hosts():
     names = ProviderNames()
-    given = {names.name(f"host{number}.test") for number in range(500)}
+    given = {names.name(f"host{number}.test", 443) for number in range(500)}
     assert "other" in given
     assert 80 < len(given) < 100
-    assert (names.name("host0.test"), names.name("api.x.ai")) == ("host0.test", "xai")
+    assert (names.name("host0.test", 443), names.name("api.x.ai", 443)) == ("host0.test", "xai")
 
 
 @pytest.mark.parametrize(
@@ -44,7 +45,7 @@ def test_the_provider_label_has_at_most_100_values_and_keeps_room_for_known_host
     ],
 )
 def test_a_client_is_known_by_its_user_agent(user_agent, name):
-    assert profile_for(user_agent).name == name
+    assert profile_for({"user-agent": user_agent}).name == name
 
 
 @pytest.mark.parametrize(

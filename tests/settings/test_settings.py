@@ -39,7 +39,7 @@ def test_a_flag_beats_a_variable_which_beats_the_file_and_config_says_so(tmp_pat
         ("3", "UNSTALL_REPLAYS"),
         ("all", str(file)),
         ("false", "--watch-only"),
-        ("15,5,3", "default"),
+        ("5,1,25", "default"),
     ]
 
 
@@ -117,7 +117,7 @@ def test_the_file_holds_overrides_and_changes_or_adds_client_profiles(tmp_path):
     )
     assert (settings.home, settings.keepalive) == (tmp_path / "state", (1, 2, 3))
     assert settings.overrides == (Override(Timeouts(idle_timeout=1200), model="o3*"),)
-    changed, added = (profile_for(agent, settings.clients) for agent in ("opencode/1", "my-agent/2"))
+    changed, added = (profile_for({"user-agent": agent}, settings.clients) for agent in ("opencode/1", "my-agent/2"))
     assert (changed.ending, changed.hold_tool_calls, added.name, added.timeouts) == ("event", True, "mine", (60,))
 
 

@@ -17,6 +17,8 @@ class Category(StrEnum):
     BILLING = "billing"
     INVALID_REQUEST = "invalid_request"
     MODEL_NOT_FOUND = "model_not_found"
+    PROXY = "proxy"
+    """unstall's own failure, such as having no file descriptor left. The provider is not to blame."""
     UNKNOWN = "unknown"
 
     @property
@@ -33,8 +35,10 @@ class Role(Enum):
     """Opens the answer without adding to it. It carries ids, so a replay must replace it."""
     CONTENT = auto()
     """Progress. An event that the dialect does not know is content, since providers keep adding them."""
+    MARKER = auto()
+    """The answer may be whole, as after a finish reason. A clean end confirms it, and more content reopens it."""
     FINISH = auto()
-    """The answer is whole. Usage or an error can still follow."""
+    """The dialect's real terminator. Usage or an error can still follow."""
     ERROR = auto()
     """The provider reports a failure; `Reader.error` describes it."""
     UNREADABLE = auto()
@@ -44,12 +48,33 @@ class Role(Enum):
     """
 
 
+class Filler(StrEnum):
+    """The forms of filler. Each client's profile lists those that are known to do it no harm."""
+
+    COMMENT = "comment"
+    """An SSE comment and a blank line."""
+    COMMENT_LINE = "comment_line"
+    """An SSE comment with no blank line after it."""
+    PING = "ping"
+    """An SSE or WebSocket event that carries nothing, for a timer that comments do not reset."""
+    BLANK_LINE = "blank_line"
+    """A newline between Gemini's chunks."""
+    EMPTY_TEXT = "empty_text"
+    """A Gemini chunk whose text is empty."""
+    UNKNOWN_FRAME = "unknown_frame"
+    """A Bedrock frame of a type that no model sends."""
+    EMPTY_MESSAGE = "empty_message"
+    """An Ollama line with no content."""
+
+
 @dataclass(slots=True)
 class Event:
     raw: bytes
     role: Role
     completes_tool: bool = False
     """A client could run a tool on seeing this event."""
+    ends_block: bool = False
+    """It closes a block or an item. Some clients keep those, so their retry is no longer the same request."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +84,10 @@ class ProviderError:
     category: Category
     code: str | None = None
     retry_after_seconds: float | None = None
+    disguised: bool = False
+    """It came in a 200, in a form that clients take for an answer: a failing finish reason, or an HTML page."""
+    context_length: bool = False
+    """The request is too long for the model."""
 
 
 class Reader(ABC):
@@ -76,10 +105,19 @@ class Reader(ABC):
     """Why the reader gave up, in fixed words that hold nothing from the wire."""
     item_open: bool = False
     """A tool call or a reasoning item is open, so a long silence can be healthy."""
+    tool_open: bool = False
+    """What is open is a tool call."""
+    cut_short: bool = False
+    """The provider has sent its terminator, but the answer is not whole. The terminator is in no event."""
+    awaits_client: bool = False
+    """The provider cannot go on until the client sends a tool's result on the same WebSocket."""
 
     @abstractmethod
     def feed(self, data: bytes) -> list[Event]:
         """Return the events that `data` completes. A WebSocket reader takes one whole message a call."""
+
+    def client_sent(self, message: bytes) -> None:  # noqa: B027 (only a WebSocket's reader listens)
+        """Note a message from the client in mid-turn."""
 
     @abstractmethod
     def close(self) -> list[Event]:
@@ -101,11 +139,8 @@ class Reader(ABC):
         """
         return b""
 
-    def filler(self, *, as_event: bool) -> bytes:
-        """Bytes that are harmless before or between any events, or none if no such bytes are known.
-
-        `as_event` asks for a parsed event, for a client whose timer ignores comments.
-        """
+    def filler(self, harmless: frozenset[Filler]) -> bytes:
+        """Bytes for this point between events, in one of these forms. None if no form fits. `PING` goes first."""
         return b""
 
     def error_event(self, message: str, *, started: bool) -> bytes:
@@ -126,6 +161,8 @@ class Dialect:
     error_headers: Mapping[str, str] = field(default_factory=dict)
     patient: bool = False
     """Healthy streams of this dialect can go silent for minutes at any point."""
+    content_type: str = "text/event-stream"
+    """Of a stream, for a head that is sent before the provider's."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,10 +173,16 @@ class Call:
     streaming: bool = False
     model: str | None = None
     replayable: bool = False
-    """Sending it twice has no effect beyond the bill."""
+    """Nothing that we know of in it has an effect beyond the bill."""
+    unknown_keys: tuple[str, ...] = ()
+    """Top-level keys of its body that we do not know, and that could have effects. Safe to print."""
+    server_tools: bool = False
+    """It offers a tool that the provider or a gateway may run, so the stream can go on after a terminator."""
     generates: bool = False
     has_tools: bool = False
     flex: bool = False
     background: bool = False
     """The job outlives the connection, so the client needs its id at once."""
     mcp: bool = False
+    subscription: bool = False
+    """A stream that is quiet by design, such as a session's events or a model's download."""

@@ -1,7 +1,7 @@
 """What the readers of all dialects remember about an answer.
 
-A reader has two halves that both extend `Interpreter`: a framer cuts bytes into events, and a dialect's `interpret` says
-what each one means. They are apart because one set of events can travel in several framings.
+A reader has two halves that both extend `Interpreter`: a framer cuts bytes into events, and a dialect's `interpret`
+says what each one means. They are apart because one set of events can travel in several framings.
 """
 
 from abc import abstractmethod

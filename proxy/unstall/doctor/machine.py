@@ -114,7 +114,7 @@ def check_keepalive(settings: Settings) -> Iterator[Finding]:
     yield Finding("keepalive", Level.OK, f"{keepalive}: a dead path is found in {keepalive.total_seconds} s")
     if idle >= 60:
         message = f"the first probe waits {idle} s, and some routers forget a connection after 60 s"
-        yield Finding("keepalive", Level.WARN, message, "use --keepalive 15,5,3")
+        yield Finding("keepalive", Level.WARN, message, "use --keepalive 5,1,25")
 
 
 def _takes(option: str, value: int) -> bool:

@@ -6,7 +6,7 @@ import re
 import secrets
 import time
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import fields
 from fnmatch import translate
 from typing import TYPE_CHECKING
@@ -27,10 +27,11 @@ from unstall.guard.policy.limits import DEFAULT_CONNECT_SECONDS, Timeouts
 from unstall.guard.policy.plan import Incoming, Policy
 from unstall.guard.policy.providers import known_provider
 from unstall.guard.shared.repeats import Budget
+from unstall.guard.shared.waits import LearnedWaits
 from unstall.guard.stream import Guard
 from unstall.guard.watcher import Watcher
 from unstall.records.lifecycle import Finished, Record, Stalled
-from unstall.records.views import Flow
+from unstall.records.views import Flow, Sample, WaitKey
 from unstall.settings.model import Settings
 
 if TYPE_CHECKING:
@@ -53,6 +54,7 @@ class Engine:
         self.clock = AwakeClock()
         self.access = Access(settings)
         self.clients: dict[str, Sockets] = {}
+        self.waits = LearnedWaits()
         self.healthy = False
         self.stopping = False
         self.fast_lane = settings.fast_lane
@@ -101,7 +103,7 @@ class Engine:
         log.warning("answered %d: %s", refusal.status, refusal.message, extra={"event": "refused", "fields": fields})
 
     def note(self, text: str, error: BaseException | None = None) -> None:
-        """Log a cause once. An exception's own message is left out, as it can quote the sockets."""
+        """Log a cause once. An exception's own message is left out, as it can quote the wire."""
         if text in self._noted or len(self._noted) >= _MAX_NOTES:
             return
         self._noted.add(text)
@@ -136,7 +138,10 @@ class Engine:
         now = self.clock.now()
         return [entry.view(now) for entry in self._open.values()]
 
-    def kill(self, flow_id: str) -> bool:
+    def learn(self, samples: Mapping[WaitKey, Sequence[Sample]]) -> None:
+        self.waits.load(samples)
+
+    def kill(self, flow_id: str, attempt: int | None = None) -> bool:
         if entry := self._open.get(flow_id):
             entry.stop(self.clock.now(), "stopped with `unstall kill`", replay=True)
         return entry is not None

@@ -167,7 +167,7 @@ class Guard:
 
         answer, filler = self._shown.answer, b""
         if answer and answer.readable and attempt.phase is not Phase.FINISHED:
-            filler = answer.reader.filler(as_event=self.plan.profile.filler_events)
+            filler = answer.reader.filler(self.plan.profile.harmless_fillers)
         actions = self._client.keep_waiting(now, attempt, filler, self._policy.filler_interval)
         if self._client.head_sent and not self.plan.call.streaming:
             actions += self._client.events(now, attempt.holdback.take())

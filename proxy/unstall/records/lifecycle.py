@@ -4,13 +4,15 @@ Records hold metadata only: never a key, a query string, a prompt, an answer or 
 `model`, `agent`, `session`, `parent`, `host`, `error_code` and `provider_request_id` come from the wire.
 They are cut to a bounded length but not escaped. Times named `at` are seconds since the epoch.
 
-Each request gives one `Started`, any number of `Stalled` and `Replayed`, and then exactly one `Finished`.
+Each request gives one `Started`, an `AttemptEnded` for each attempt, any number of the others, and then exactly one
+`Finished`.
 """
 
 from msgspec import Struct
 
 from unstall.dialects.base import Category
-from unstall.records.vocabulary import Kind, Outcome, Remedy, ReplayResult
+from unstall.records.views import Tcp
+from unstall.records.vocabulary import AttemptResult, Cause, HedgeResult, Kind, Outcome, Remedy, ReplayResult, Wait
 
 
 class Request(Struct, frozen=True, kw_only=True):
@@ -20,10 +22,16 @@ class Request(Struct, frozen=True, kw_only=True):
     started_at: float
     provider: str
     host: str
+    port: int = 443
+    path: str | None = None
+    """Without its query. Only a model call has one, as other APIs put secrets in their paths."""
     dialect: str
     model: str | None = None
     agent: str = "unknown"
-    """The client's short name, such as `opencode`, `claude-code`, `codex` or `gemini-cli`."""
+    """The client's short name, such as `opencode`, `claude-code`, `codex` or `gemini-cli`, or `run --name`."""
+    client: str = "unknown"
+    """The name of its profile, which `--name` does not change."""
+    traceparent: str | None = None
     session: str | None = None
     """The conversation's id, or the subagent's own."""
     parent: str | None = None
@@ -53,6 +61,8 @@ class Stalled(Struct, frozen=True, kw_only=True, tag="stalled"):
     why_no_replay: str | None = None
     tool_call_seen: bool = False
     """The client had been sent a complete tool call, which it may have run."""
+    shutdown: bool = False
+    """The proxy was stopping, so this says nothing about the provider."""
 
 
 class Replayed(Struct, frozen=True, kw_only=True, tag="replayed"):
@@ -68,7 +78,104 @@ class Step(Struct, frozen=True, array_like=True):
     seconds: float
     """Since the request began."""
     what: str
-    """`connected`, `head`, `content`, `finished`, `error`, `replay`, `stall:<kind>` or `end:<outcome>`."""
+    """`connected`, `head`, `content`, `finished`, `error`, `replay`, `retry`, `fallback`, `hedge`, `hedge:<result>`,
+    `standby`, `stall:<kind>` or `end:<outcome>`."""
+
+
+class Destination(Struct, frozen=True, kw_only=True):
+    """Where an attempt went."""
+
+    provider: str
+    host: str
+    port: int
+    model: str | None = None
+    fallback: bool = False
+
+
+class Gap(Struct, frozen=True, array_like=True):
+    """An attempt's longest time without progress in one wait."""
+
+    wait: Wait
+    seconds: float
+    cut_short: bool = False
+    """The attempt was ended during it, so its real length is unknown."""
+
+
+class AttemptEnded(Struct, frozen=True, kw_only=True, tag="attempt_ended"):
+    request: Request
+    number: int
+    cause: Cause
+    route: Destination
+    result: AttemptResult
+    started_at: float
+    at: float
+    kind: Kind | None = None
+    category: Category | None = None
+    status: int | None = None
+    error_code: str | None = None
+    provider_request_id: str | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    bytes: int = 0
+    gaps: tuple[Gap, ...] = ()
+    """Only a streamed generation has them, and not a drill."""
+    peer: str | None = None
+    """The address and port that it was connected to."""
+    tcp: Tcp | None = None
+    """The kernel's last figures, if the attempt was quiet at its end."""
+    timeline: tuple[Step, ...] = ()
+    abandoned: bool = False
+    """Its tokens are in no `Finished` record, as another attempt took its place or it was not needed."""
+
+
+class HedgeBegan(Struct, frozen=True, kw_only=True, tag="hedge_began"):
+    request: Request
+    at: float
+    attempt: int
+    wait: Wait
+    quiet_seconds: float
+    suspect_path: bool = False
+    standby: bool = False
+    """The client already has part of the first attempt."""
+    watch_only: bool = False
+    """It would have begun now. No `HedgeEnded` follows."""
+
+
+class HedgeEnded(Struct, frozen=True, kw_only=True, tag="hedge_ended"):
+    request: Request
+    result: HedgeResult
+    saved_seconds: float | None = None
+    """For one that won: how much longer the first attempt's limit had to run."""
+
+
+class Resumed(Struct, frozen=True, kw_only=True, tag="resumed"):
+    """Another attempt has given content in place of a stalled one."""
+
+    request: Request
+    seconds: float
+    """From the stalled attempt's last progress to the next one's first content."""
+
+
+class Retrying(Struct, frozen=True, kw_only=True, tag="retrying"):
+    """An attempt met an error or got no connection, and the request will be sent again."""
+
+    request: Request
+    at: float
+    category: Category
+    """`stall` for a failed connection."""
+    status: int | None = None
+    error_code: str | None = None
+    delay_seconds: float = 0.0
+
+
+class FellBack(Struct, frozen=True, kw_only=True, tag="fell_back"):
+    """The request is going to a fallback. The `AttemptEnded` for that route tells how it went."""
+
+    request: Request
+    at: float
+    route: Destination
+    reason: str
+    """A word of the table's `on`, `breaker_open`, or `hedge`."""
 
 
 class Finished(Struct, frozen=True, kw_only=True, tag="finished"):
@@ -81,6 +188,12 @@ class Finished(Struct, frozen=True, kw_only=True, tag="finished"):
     """The last verdict, if there was one."""
     stalls: int = 0
     attempts: int = 1
+    hedges: int = 0
+    fallback: Destination | None = None
+    """Set when a fallback gave the response."""
+    from_standby: bool = False
+    """It is a client's retry, and got the answer that an earlier request's hedge had kept."""
+    shutdown: bool = False
     status: int | None = None
     error_code: str | None = None
     provider_request_id: str | None = None
@@ -108,4 +221,17 @@ class CaRejected(Struct, frozen=True, kw_only=True, tag="ca_rejected"):
     host: str
 
 
-type Record = Started | Stalled | Replayed | Finished | Tunnelled | CaRejected
+type Record = (
+    Started
+    | Stalled
+    | Replayed
+    | HedgeBegan
+    | HedgeEnded
+    | Resumed
+    | Retrying
+    | FellBack
+    | AttemptEnded
+    | Finished
+    | Tunnelled
+    | CaRejected
+)

@@ -1,8 +1,11 @@
 """Snapshots of what is open right now, as the admin API serves them."""
 
-from typing import Protocol
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
 
 from msgspec import Struct
+
+from unstall.records.vocabulary import Wait
 
 
 class Deadline(Struct, frozen=True, kw_only=True):
@@ -22,6 +25,25 @@ class Tcp(Struct, frozen=True, kw_only=True):
     probes: int
 
 
+class LiveAttempt(Struct, frozen=True, kw_only=True):
+    number: int
+    cause: str
+    phase: str
+    host: str
+    model: str | None = None
+    bytes: int = 0
+    age_seconds: float = 0.0
+    silent_seconds: float = 0.0
+    since_progress_seconds: float = 0.0
+    tcp: Tcp | None = None
+
+
+class NextTry(Struct, frozen=True, kw_only=True):
+    cause: str
+    """The category of the last failure, or `connect`."""
+    in_seconds: float
+
+
 class Flow(Struct, frozen=True, kw_only=True):
     """An open request or, with the phase `tunnel`, a connection that is not decrypted."""
 
@@ -31,7 +53,9 @@ class Flow(Struct, frozen=True, kw_only=True):
     model: str | None = None
     agent: str | None = None
     session: str | None = None
+    parent: str | None = None
     phase: str
+    """That of the leading attempt, or `retrying` between two attempts."""
     attempt: int = 1
     bytes: int = 0
     age_seconds: float = 0.0
@@ -43,6 +67,29 @@ class Flow(Struct, frozen=True, kw_only=True):
     """In words: whether the path is alive and the model quiet, or the path is not answering."""
     guard_flag: str | None = None
     """For a tunnel, the flag that would guard its host."""
+    attempts: tuple[LiveAttempt, ...] = ()
+    """Those that are running. The fields above describe the first of them."""
+    hedge_in_seconds: float | None = None
+    next_try: NextTry | None = None
+    path_suspect: bool = False
+    fallback: str | None = None
+    """The host and model of the fallback that it has gone to."""
+
+
+class WaitKey(NamedTuple):
+    """What one threshold for a hedge is learned for."""
+
+    host: str
+    port: int
+    model: str
+    wait: Wait
+
+
+class Sample(NamedTuple):
+    """A gap in progress. One that was cut short lasted at least this long."""
+
+    seconds: float
+    cut_short: bool
 
 
 class Live(Protocol):
@@ -54,5 +101,8 @@ class Live(Protocol):
 
     def flows(self) -> list[Flow]: ...
 
-    def kill(self, flow_id: str) -> bool:
-        """Give a flow the `manual` verdict, or close a tunnel. False if none has that id."""
+    def kill(self, flow_id: str, attempt: int | None = None) -> bool:
+        """Give a flow the `manual` verdict, or close a tunnel. False if none has that id, or that attempt has ended."""
+
+    def learn(self, samples: Mapping[WaitKey, Sequence[Sample]]) -> None:
+        """Take these gaps from history, oldest first, in place of those known for the same keys."""

@@ -15,6 +15,8 @@ class Kind(StrEnum):
     TRUNCATED = "truncated"
     CLIENT_TIMEOUT = "client_timeout"
     MANUAL = "manual"
+    OVERTAKEN = "overtaken"
+    """It was quiet, and its hedge won."""
 
 
 class Outcome(StrEnum):
@@ -23,6 +25,48 @@ class Outcome(StrEnum):
     ABORTED = "aborted"
     PROVIDER_ERROR = "provider_error"
     CANCELLED = "cancelled"
+
+
+class Cause(StrEnum):
+    """Why an attempt was made."""
+
+    FIRST = "first"
+    REPLAY = "replay"
+    HEDGE = "hedge"
+    RETRY = "retry"
+    """After a failed connection, or while `--wait-for-provider` runs. It costs no replay."""
+    FALLBACK = "fallback"
+
+
+class AttemptResult(StrEnum):
+    DELIVERED = "delivered"
+    """The client got its whole answer."""
+    KEPT = "kept"
+    """A whole answer on standby, for the client's retry."""
+    STALLED = "stalled"
+    """It got a verdict, `overtaken` included."""
+    ERROR = "error"
+    DROPPED = "dropped"
+    """A hedge that was no longer needed."""
+    CANCELLED = "cancelled"
+    """The client left, or the proxy shut down."""
+
+
+class Wait(StrEnum):
+    """What an attempt is waiting for. Each has its own threshold for a hedge."""
+
+    START = "start"
+    TEXT = "text"
+    REASONING = "reasoning"
+    TOOL = "tool"
+
+
+class HedgeResult(StrEnum):
+    WON = "won"
+    LOST = "lost"
+    FAILED = "failed"
+    OVER_BUDGET = "over_budget"
+    """It was due, but never started."""
 
 
 class Phase(StrEnum):
@@ -34,6 +78,8 @@ class Phase(StrEnum):
     PREAMBLE = "preamble"
     """The head has come, but no content."""
     STREAMING = "streaming"
+    MARKED = "marked"
+    """The answer may be whole, but no terminator has come."""
     FINISHED = "finished"
     """The answer or the provider's error is whole, but the body is still open."""
     CLOSED = "closed"
@@ -60,6 +106,11 @@ class Remedy(StrEnum):
     """What was done about a verdict."""
 
     REPLAY = "replay"
+    HEDGE = "hedge"
+    """A second attempt was already running, and goes on."""
+    FALLBACK = "fallback"
+    DROP = "drop"
+    """The client's connection was closed with no response, which is how a failed connection looks."""
     STATUS = "504"
     FIN = "fin"
     EVENT = "event"

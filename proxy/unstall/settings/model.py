@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from unstall.guard.drill import Fault
-from unstall.guard.policy.limits import Override
+from unstall.guard.policy.limits import HedgeAfter, Override
 from unstall.guard.policy.profiles import Profile
 from unstall.records.vocabulary import Hold
 from unstall.settings import values
 from unstall.settings.values import Address, Keepalive, Network, Reverse
 
-NOTIFY_EVENTS = ("agent_failed", "agent_recovered", "stall", "model_changed")
+NOTIFY_EVENTS = ("agent_failed", "agent_recovered", "stall", "model_changed", "agent_quiet")
 
 
 class Group(StrEnum):
@@ -64,7 +64,7 @@ class Settings:
     """Durations are seconds and sizes are bytes."""
 
     keepalive: Keepalive = _set(
-        Keepalive(15, 5, 3), Group.LIMITS, values.keepalive, "IDLE,INTERVAL,COUNT", "TCP keepalive for upstreams."
+        Keepalive(5, 1, 25), Group.LIMITS, values.keepalive, "IDLE,INTERVAL,COUNT", "TCP keepalive for upstreams."
     )
     connect_timeout: float | None = _limit("Limit for the TCP and TLS connection.", "15s")
     idle_timeout: float | None = _limit("Limit for a stream with no bytes.", "300s")
@@ -76,6 +76,18 @@ class Settings:
         Hold.START, Group.RESCUE, values.member(Hold), "start|all|none", "What to keep back so that it can be replayed."
     )
     replays: int = _set(1, Group.RESCUE, values.count, "N", "Replays for each request; each may be billed.")
+    hedge_after: HedgeAfter = _set(
+        "auto", Group.RESCUE, values.hedge_after, "auto|off|TIME", "Start a second attempt beside one this quiet."
+    )
+    hedge_budget: float = _set(
+        0.05, Group.RESCUE, values.share, "PERCENT", "The most hedges, as a share of recent requests, plus 3."
+    )
+    wait_for_provider: float = _set(
+        0.0, Group.RESCUE, values.duration_or_zero, "TIME", "Wait out 429, 5xx and failed connections for this long."
+    )
+    force_sse: bool = _set(
+        False, Group.RESCUE, values.switch, "", "Refuse the Responses WebSocket, so that SSE is used."
+    )
     filler_interval: float = _set(
         30.0, Group.RESCUE, values.duration_or_zero, "TIME", "Keep a waiting client's own timer from firing; 0 is off."
     )
@@ -142,7 +154,11 @@ class Settings:
         None, Group.NOTIFICATIONS, values.text, "COMMAND", "Run this, with no shell, and the event on stdin."
     )
     notify_on: tuple[str, ...] = _set(
-        (), Group.NOTIFICATIONS, values.one_of(*NOTIFY_EVENTS), "EVENT", "Also send `stall` or `model_changed`."
+        (),
+        Group.NOTIFICATIONS,
+        values.one_of(*NOTIFY_EVENTS),
+        "EVENT",
+        "Also send `stall`, `model_changed` or `agent_quiet`.",
     )
     notify_timeout: float = _set(10.0, Group.NOTIFICATIONS, values.duration, "TIME", "Limit for one try to deliver.")
     notify_give_up: float = _set(
@@ -153,6 +169,12 @@ class Settings:
     )
     failed_after: float = _set(
         30.0, Group.NOTIFICATIONS, values.duration_or_zero, "TIME", "How long an agent stays failed before the event."
+    )
+    quiet_after: float = _set(
+        30.0, Group.NOTIFICATIONS, values.duration, "TIME", "How long an agent stays quiet before `agent_quiet`."
+    )
+    notify_terminal: bool = _set(
+        False, Group.NOTIFICATIONS, values.switch, "", "Ring the terminal, and send its desktop notification."
     )
     wake_opencode: str | None = _set(
         None, Group.NOTIFICATIONS, values.url, "URL", "Wake failed conversations on this opencode server."
@@ -166,6 +188,8 @@ class Settings:
     """From the config file's `[[override]]` tables."""
     clients: tuple[Profile, ...] = ()
     """From the config file's `[[client]]` tables."""
+    agent_name: str | None = None
+    """From `run --name`."""
     config_file: Path | None = None
     sources: Mapping[str, str] = field(default_factory=dict)
     """Where each setting that is not a default came from."""

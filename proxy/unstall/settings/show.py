@@ -9,6 +9,7 @@ from unstall.settings.model import SPECS
 _UNITS = {
     values.duration: (("d", 86400), ("h", 3600), ("s", 1)),
     values.duration_or_zero: (("d", 86400), ("h", 3600), ("s", 1)),
+    values.hedge_after: (("s", 1),),
     values.size: (("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10), ("B", 1)),
 }
 
@@ -29,6 +30,8 @@ def _one(name: str, value: object) -> str:
         return f"{urlsplit(str(value)).hostname}/***" if spec.parse is values.url else "***"
     if isinstance(value, bool):
         return str(value).lower()
+    if spec.parse is values.share:
+        return f"{value:.6%}".removesuffix("%").rstrip("0").removesuffix(".") + "%"
     if isinstance(value, int | float):
         for parse, units in _UNITS.items():
             if spec.parse is parse:

@@ -72,6 +72,23 @@ def duration(value: str) -> float:
     raise ValueError("use a time above zero, such as 90s or 2m")
 
 
+def hedge_after(value: str) -> float | str:
+    if value.lower() in ("auto", "off"):
+        return value.lower()
+    try:
+        return duration(value)
+    except ValueError:
+        raise ValueError("use auto, off, or a time above zero such as 20s") from None
+
+
+def share(value: str) -> float:
+    """The sign is required, since a bare 0.05 and a bare 5 could each mean either."""
+    match = re.fullmatch(r"(\d+(?:\.\d*)?|\.\d+) ?%", value)
+    if not match or float(match[1]) > 100:
+        raise ValueError('use a percentage from 0% to 100%, such as "5%"')
+    return float(match[1]) / 100
+
+
 def size(value: str) -> int:
     match = re.fullmatch(r"([1-9]\d{0,14}) ?(?:([kmg])i?)?b?", value.lower())
     if not match:
@@ -143,7 +160,7 @@ def keepalive(value: str) -> Keepalive:
     match = re.fullmatch(r"([0-9]{1,5})s?, *([0-9]{1,5})s?, *([0-9]{1,3})", value)
     numbers = [int(part) for part in match.groups()] if match else [0, 0, 0]
     if not all(1 <= number <= most for number, most in zip(numbers, _MAX_KEEPALIVE, strict=True)):
-        raise ValueError("use IDLE,INTERVAL,COUNT as whole numbers from 1 (COUNT to 127), such as 15,5,3")
+        raise ValueError("use IDLE,INTERVAL,COUNT as whole numbers from 1 (COUNT to 127), such as 5,1,25")
     return Keepalive(*numbers)
 
 

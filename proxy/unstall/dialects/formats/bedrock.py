@@ -3,7 +3,7 @@
 from base64 import b64decode
 from dataclasses import replace
 
-from unstall.dialects.base import Dialect, Event, Role
+from unstall.dialects.base import Dialect, Event, Filler, Role
 from unstall.dialects.formats import usage
 from unstall.dialects.formats.anthropic import MessagesEvents
 from unstall.dialects.framing import eventstream
@@ -70,7 +70,7 @@ class ConverseReader(eventstream.EventStreamReader):
                 return self.finish(raw) if self.finished else self.content(raw)
         return self.fail(raw, body, kind) if kind.endswith("Exception") else self.unknown(raw)
 
-    def filler(self, *, as_event: bool) -> bytes:
+    def filler(self, harmless: frozenset[Filler]) -> bytes:
         """The SDKs skip an event of a type that they do not know, and raise on anything that is not a frame."""
         return _FILLER
 

@@ -5,7 +5,7 @@ from functools import partial
 
 import msgspec
 
-from unstall.dialects.base import Dialect, Event, Role
+from unstall.dialects.base import Dialect, Event, Filler, Role
 from unstall.dialects.formats import usage
 from unstall.dialects.formats.generic import error_body
 from unstall.dialects.framing import sse
@@ -115,8 +115,8 @@ class ChatReader(sse.SseReader):
     def on_done(self, raw: bytes) -> Event:
         return self.finish(raw, completes_tool=self._calls_tools)
 
-    def filler(self, *, as_event: bool) -> bytes:
-        return _EMPTY_CHUNK if as_event else sse.COMMENT
+    def filler(self, harmless: frozenset[Filler]) -> bytes:
+        return _EMPTY_CHUNK if Filler.PING in harmless else sse.COMMENT
 
     def encode_error(self, message: str, *, started: bool) -> bytes:
         return b"data: " + error_body(message, 503) + b"\n\n"

@@ -1,6 +1,6 @@
 """Gemini as SSE or as one JSON array, on its own API, Vertex and Code Assist."""
 
-from unstall.dialects.base import Dialect, Event, Role
+from unstall.dialects.base import Dialect, Event, Filler, Role
 from unstall.dialects.formats import usage
 from unstall.dialects.framing import sse
 from unstall.dialects.framing.document import DocumentReader
@@ -59,7 +59,7 @@ class GeminiEvents(Interpreter):
             return self.finish(raw, completes_tool=calls)
         return self.content(raw, completes_tool=calls) if adds or ends else self.empty(raw)
 
-    def filler(self, *, as_event: bool) -> bytes:
+    def filler(self, harmless: frozenset[Filler]) -> bytes:
         """A comment makes Gemini CLI discard the answer and the Python SDK raise."""
         return b"\n"
 

@@ -2,7 +2,7 @@
 
 import re
 
-from unstall.dialects.base import Dialect, Event, Role
+from unstall.dialects.base import Dialect, Event, Filler, Role
 from unstall.dialects.formats import usage
 from unstall.dialects.framing.document import DocumentReader
 from unstall.dialects.framing.framer import Framer
@@ -80,7 +80,7 @@ class OllamaReader(Framer):
         self.item_open = bool(body.get("thinking"))
         return self.content(raw, completes_tool=calls)
 
-    def filler(self, *, as_event: bool) -> bytes:
+    def filler(self, harmless: frozenset[Filler]) -> bytes:
         return _FILLER
 
     def encode_error(self, message: str, *, started: bool) -> bytes:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from unstall.dialects.base import Dialect, Event, Role
+from unstall.dialects.base import Dialect, Event, Filler, Role
 from unstall.dialects.formats import usage
 from unstall.dialects.formats.generic import error_body
 from unstall.dialects.framing import sse
@@ -122,8 +122,8 @@ class TurnReader(ResponsesEvents):
     def buffered(self) -> int:
         return 0
 
-    def filler(self, *, as_event: bool) -> bytes:
-        return dump({"type": "ping" if as_event else "keepalive"})
+    def filler(self, harmless: frozenset[Filler]) -> bytes:
+        return dump({"type": "ping" if Filler.PING in harmless else "keepalive"})
 
 
 STREAM = Dialect("openai-responses", ResponsesReader, error_body)

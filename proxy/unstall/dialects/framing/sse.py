@@ -6,7 +6,7 @@ so it waits for the next byte, unless it is a blank line in a stream whose last 
 
 import re
 
-from unstall.dialects.base import Event, Role
+from unstall.dialects.base import Event, Filler, Role
 from unstall.dialects.framing.framer import Framer
 from unstall.dialects.framing.payload import BOM, Scanner, Unreadable, dump, load, mapping, require_json_start, skip
 
@@ -54,8 +54,8 @@ class SseReader(Framer):
         """Interpret `[DONE]`. OpenAI's SDKs take it for success, so it is kept back unless the answer has ended."""
         return self.finish(raw) if self.finished or self.error else None
 
-    def filler(self, *, as_event: bool) -> bytes:
-        return PING if as_event else COMMENT
+    def filler(self, harmless: frozenset[Filler]) -> bytes:
+        return PING if Filler.PING in harmless else COMMENT
 
     def feed(self, data: bytes) -> list[Event]:
         events: list[Event] = []

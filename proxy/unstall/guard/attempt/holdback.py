@@ -57,7 +57,7 @@ class Holdback:
         return events
 
     def _must_wait(self, event: Event) -> bool:
-        if event.role in (Role.FINISH, Role.ERROR, Role.UNREADABLE):
+        if event.role in (Role.MARKER, Role.FINISH, Role.ERROR, Role.UNREADABLE):
             return False
         if self._hold_tool_calls and event.completes_tool and self._first_tool_call is None:
             self._first_tool_call = len(self._events)

@@ -62,7 +62,7 @@ class Attempt:
             if role is Role.HEARTBEAT or (role is Role.PREAMBLE and self.phase is not Phase.FINISHED):
                 continue
             self.last_progress = now
-            if role is Role.FINISH or role is Role.ERROR:
+            if role in (Role.MARKER, Role.FINISH, Role.ERROR):
                 self.phase = Phase.FINISHED
             elif self.phase is Phase.PREAMBLE:
                 self.phase = Phase.STREAMING

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, fields, replace
 from fnmatch import fnmatchcase
+from typing import Literal
 
 # Healthy streams have gone 170 s without a first byte, and clients that tried less went back to 300 s.
 DEFAULT_IDLE_SECONDS = 300.0
@@ -14,6 +15,8 @@ SLOW_SERVICE_FACTOR = 4
 HEADER_FACTOR = 0.9
 PROGRESS_FACTOR = 2
 LINGER_SECONDS = 10.0
+
+type HedgeAfter = float | Literal["auto", "off"]
 
 
 @dataclass(frozen=True, slots=True)

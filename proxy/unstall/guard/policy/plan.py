@@ -10,7 +10,8 @@ from unstall.dialects.base import Call
 from unstall.guard.policy import identity, limits
 from unstall.guard.policy.limits import Limits, Override, Timeouts
 from unstall.guard.policy.profiles import Profile, profile_for
-from unstall.guard.policy.providers import ProviderNames, is_local
+from unstall.guard.policy.providers import is_local
+from unstall.guard.shared.provider_names import ProviderNames
 from unstall.guard.shared.repeats import Budget, Fingerprint, Repeats, ReplayPause
 from unstall.records.lifecycle import Record, Request
 from unstall.records.vocabulary import Hold
@@ -74,13 +75,13 @@ class Policy:
 
     def plan(self, request_id: str, incoming: Incoming, call: Call, *, websocket: bool = False) -> Plan:
         headers, host = incoming.headers, identity.clip(incoming.host) or "unknown"
-        profile = profile_for(headers.get("user-agent", ""), self.clients)
+        profile = profile_for(headers, self.clients)
         # Other sites use the same header names for their login tokens.
         session, parent = identity.conversation(headers) if call.generates or call.dialect.reader else (None, None)
         request = Request(
             id=request_id,
             started_at=self.wall_clock(),
-            provider=self.providers.name(host),
+            provider=self.providers.name(host, incoming.port),
             host=host,
             dialect=call.dialect.name,
             model=identity.clip(call.model),

@@ -5,9 +5,6 @@ import re
 from fnmatch import translate
 from functools import lru_cache
 
-MAX_NAMES = 100
-OTHER = "other"
-
 KNOWN_HOSTS = {
     "openai": ("api.openai.com", "*.api.openai.com", "chatgpt.com"),
     "anthropic": ("api.anthropic.com", "aws-external-anthropic.*.api.aws", "claude.googleapis.com"),
@@ -44,17 +41,3 @@ def is_loopback(host: str) -> bool:
 def is_local(host: str) -> bool:
     """Whether a server runs on the user's own machine, where loading a model can take minutes."""
     return host in _LOCAL_NAMES or is_loopback(host)
-
-
-class ProviderNames:
-    """Hands out the `provider` label. Unknown hosts share one name once the label has its 100 values."""
-
-    def __init__(self) -> None:
-        self._hosts: set[str] = set()
-
-    def name(self, host: str) -> str:
-        if known := known_provider(host):
-            return known
-        if len(self._hosts) < MAX_NAMES - len(KNOWN_HOSTS) - 1:
-            self._hosts.add(host)
-        return host if host in self._hosts else OTHER
