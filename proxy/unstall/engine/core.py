@@ -2,13 +2,11 @@
 
 import asyncio
 import logging
-import re
 import secrets
 import time
 import traceback
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import fields
-from fnmatch import translate
 from typing import TYPE_CHECKING
 
 from mitmproxy import ctx, hooks, http
@@ -17,15 +15,15 @@ from unstall.dialects.base import Call
 from unstall.engine.mitm import fast_lane
 from unstall.engine.mitm.sockets import Sockets
 from unstall.engine.mitm.tunnel import OpenTunnel
-from unstall.engine.net import access
 from unstall.engine.net.access import Access, Refusal
+from unstall.engine.net.admission import Admission
 from unstall.engine.net.chain import Chain
 from unstall.engine.net.clock import AwakeClock
+from unstall.engine.net.destinations import Destinations
 from unstall.engine.relay.open_request import OpenRequest
 from unstall.guard import drilled
-from unstall.guard.policy.limits import DEFAULT_CONNECT_SECONDS, Timeouts
+from unstall.guard.policy.limits import Timeouts
 from unstall.guard.policy.plan import Incoming, Policy
-from unstall.guard.policy.providers import known_provider
 from unstall.guard.shared.repeats import Budget
 from unstall.guard.shared.waits import LearnedWaits
 from unstall.guard.stream import Guard
@@ -42,9 +40,6 @@ log = logging.getLogger(__name__)
 TICK_SECONDS = 0.1
 _IDLE_TICK_SECONDS = 0.4
 _MAX_NOTES = 1000
-_TRY_AGAIN = {"retry-after": "1", "x-should-retry": "true"}
-_BUSY = Refusal(503, "too many connections are open; try again, or raise --max-connections", _TRY_AGAIN)
-_STOPPING = Refusal(503, "the proxy is shutting down; try again", _TRY_AGAIN)
 
 
 class Engine:
@@ -56,7 +51,7 @@ class Engine:
         self.clients: dict[str, Sockets] = {}
         self.waits = LearnedWaits()
         self.healthy = False
-        self.stopping = False
+        self.admission = Admission(self.access)
         self.fast_lane = settings.fast_lane
         self.drill = settings.drill
         self.subscriber: Callable[[Record], None] | None = None
@@ -73,7 +68,7 @@ class Engine:
             watch_only=settings.watch_only,
             budget=Budget(settings.max_held_size),
         )
-        self._hosts = re.compile("|".join(map(translate, (*settings.guard_host, *hosts))) or "(?!)")
+        self.destinations = Destinations(settings, self.policy, hosts, standalone=standalone)
         self._open: dict[str, OpenRequest | OpenTunnel] = {}
         self._noted: set[str] = set()
 
@@ -82,25 +77,29 @@ class Engine:
             self.fast_lane = False
             self.note(f"the fast lane is off, as this installation lacks {', '.join(missing)}")
 
+    @property
+    def stopping(self) -> bool:
+        return self.admission.stopping
+
+    @stopping.setter
+    def stopping(self, stopping: bool) -> None:
+        self.admission.stopping = stopping
+
     def decrypts(self, host: str) -> bool:
-        host = host.rstrip(".")
-        return not self.standalone or known_provider(host) is not None or self._hosts.match(host) is not None
+        return self.destinations.decrypts(host)
 
     def connect_limit(self, host: str) -> float:
-        return self.policy.timeouts_for(host, None).connect_timeout or DEFAULT_CONNECT_SECONDS
+        return self.destinations.connect_limit(host)
 
     def admit(self, sockets: Sockets, request: http.Request, *, is_proxy: bool) -> Refusal | None:
+        credentials = None
         if is_proxy and self.standalone:
-            if not self.access.authorized(request.headers.pop("proxy-authorization", "")):
-                return access.NEEDS_TOKEN
+            credentials = request.headers.pop("proxy-authorization", "")
             request.headers.pop("proxy-connection", None)
-        if self.stopping:
-            return _STOPPING
-        return _BUSY if sockets.over_limit else None
+        return self.admission.admit(credentials, over_limit=sockets.over_limit)
 
     def refused(self, refusal: Refusal) -> None:
-        fields = {"status": refusal.status, "detail": refusal.message}
-        log.warning("answered %d: %s", refusal.status, refusal.message, extra={"event": "refused", "fields": fields})
+        self.admission.refused(refusal)
 
     def note(self, text: str, error: BaseException | None = None) -> None:
         """Log a cause once. An exception's own message is left out, as it can quote the wire."""
