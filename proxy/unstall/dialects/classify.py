@@ -15,7 +15,7 @@ from unstall.dialects.formats.generic import GENERIC
 from unstall.dialects.framing.payload import Json, count, load, mapping, mappings, text
 from unstall.dialects.framing.sse import opens_mcp_channel
 
-__all__ = ["classify", "classify_turn", "is_responses_socket", "opens_mcp_channel", "turn_of"]
+__all__ = ["classify", "classify_turn", "is_responses_socket", "may_be_model_call", "opens_mcp_channel", "turn_of"]
 
 MAX_MODEL_CHARS = 200
 
@@ -130,6 +130,12 @@ _ROUTES: list[tuple[str, msgspec.json.Decoder[Any], Callable[[_Request], Call | 
     (_GEMINI + r"(?:countTokens|embedContent|batchEmbedContents)", request.ANY_BODY, _lookup(gemini.DOCUMENT)),
 ]
 _MATCHERS = [(re.compile(ending + r"/?\Z"), fields, make) for ending, fields, make in _ROUTES]
+
+
+def may_be_model_call(method: str, path: str) -> bool:
+    """Whether a request with this head could be in a known dialect. Only its body can settle that."""
+    route = path.partition("?")[0]
+    return method.upper() == "POST" and any(pattern.search(route) for pattern, _, _ in _MATCHERS)
 
 
 def classify(method: str, path: str, headers: Mapping[str, str], body: bytes | None) -> Call:
