@@ -100,7 +100,7 @@ def test_the_result_counts_what_passed_and_names_the_failed_request(place, fake)
         "models": ["m"],
         "denied_tools": 0,
         "undelivered": 0,
-        "provider": "127.0.0.1",
+        "provider": f"127.0.0.1:{fake.port}",
         "provider_request_id": "req_9",
         "retry_after_seconds": 20,
     }
