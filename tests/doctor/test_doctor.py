@@ -11,7 +11,7 @@ from unstall.ca import authority
 from unstall.ca.variables import CA_VARIABLES
 from unstall.doctor.checks import examine
 from unstall.report.database import Database
-from unstall.runner.environment import proxy_variables
+from unstall.runner.environment.variables import proxy_variables
 from unstall.settings.load import load
 from unstall.settings.values import Address
 

@@ -9,8 +9,8 @@ import pytest
 from tests.runner.running import UNSTALL, python, shell
 from tests.support import needs
 from unstall.errors import SetupError
-from unstall.runner import inherited
-from unstall.runner.environment import proxy_variables
+from unstall.runner.environment import inherited
+from unstall.runner.environment.variables import proxy_variables
 from unstall.settings.model import Settings
 from unstall.settings.values import Address
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from unstall.runner import routes
+from unstall.runner.environment import routes
 from unstall.settings.load import load
 from unstall.settings.values import Address
 

@@ -9,9 +9,9 @@ import time
 import pytest
 
 from tests.runner.running import AGENT, PATIENCE, checked, python, shell, until
+from unstall.agents import opencode_denials
+from unstall.agents.opencode_denials import Denials
 from unstall.rehearsal.replies import Reply
-from unstall.runner import denials
-from unstall.runner.denials import Denials
 
 REJECTED = "The user rejected permission to use this specific tool call."
 BY_RULE = "The user has specified a rule which prevents you from using this specific tool call."
@@ -47,7 +47,7 @@ def test_denials_are_found_however_the_stream_is_split(stream, count, stopped, s
 
 
 def test_a_line_past_the_cap_is_logged_and_the_next_is_read(monkeypatch, caplog):
-    monkeypatch.setattr(denials, "MAX_LINE_BYTES", 200)
+    monkeypatch.setattr(opencode_denials, "MAX_LINE_BYTES", 200)
     found = Denials()
     found.feed((tool("error", REJECTED * 10) + tool("error", REJECTED)).encode())
     assert found.count == 1

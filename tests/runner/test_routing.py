@@ -13,7 +13,7 @@ from unstall.rehearsal.provider import Provider
 from unstall.rehearsal.replies import TEXT, Reply
 from unstall.rehearsal.script import Head, Script
 from unstall.report.store import Store
-from unstall.runner.local_servers import FREE_PORT
+from unstall.runner.environment.local_servers import FREE_PORT
 from unstall.runner.messages import bypass
 from unstall.settings.model import Settings
 from unstall.settings.values import Reverse

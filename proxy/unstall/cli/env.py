@@ -19,6 +19,6 @@ def env(settings: Settings) -> None:
 
     In sh, bash or zsh: eval "$(unstall env)". In fish: unstall env | source.
     """
-    from unstall.runner.exports import exports
+    from unstall.runner.environment.exports import exports
 
     sys.stdout.buffer.write(os.fsencode(exports(settings, os.environ)))

@@ -9,13 +9,13 @@ from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from unstall.agents.config_files import configured_urls
 from unstall.ca.variables import CA_VARIABLES
 from unstall.doctor.finding import Finding, Level
 from unstall.guard.policy.providers import KNOWN_HOSTS
 from unstall.records.vocabulary import Hold
-from unstall.runner.agent_configs import configured_urls
-from unstall.runner.environment import NO_PROXY_VARIABLES, PROXY_VARIABLES
-from unstall.runner.local_servers import Server
+from unstall.runner.environment.local_servers import Server
+from unstall.runner.environment.variables import NO_PROXY_VARIABLES, PROXY_VARIABLES
 from unstall.settings.gateways import base_urls
 from unstall.settings.model import Settings
 

@@ -11,8 +11,8 @@ from unstall.ca import home as layout
 from unstall.ca.roots import from_pem
 from unstall.ca.variables import CA_VARIABLES
 from unstall.doctor.finding import Finding, Level
-from unstall.runner.environment import LOOPBACK_NAMES, NO_PROXY_VARIABLES, proxy_variables
-from unstall.runner.inherited import UNDO_VARIABLE
+from unstall.runner.environment.inherited import UNDO_VARIABLE
+from unstall.runner.environment.variables import LOOPBACK_NAMES, NO_PROXY_VARIABLES, proxy_variables
 from unstall.settings import values
 from unstall.settings.model import SPECS, Settings, variable_name
 from unstall.settings.values import Address

@@ -8,7 +8,7 @@ from pathlib import Path
 from unstall.report import log as logs
 from unstall.report.text import escape
 from unstall.runner import files
-from unstall.runner.output import STDOUT, write_all
+from unstall.runner.process.output import STDOUT, write_all
 from unstall.settings.model import Settings
 
 log = logging.getLogger(__name__)

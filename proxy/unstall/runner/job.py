@@ -11,10 +11,11 @@ import msgspec
 from msgspec import UNSET
 
 from unstall.report.store import Store
-from unstall.runner import environment, inherited, messages, opencode, routes
-from unstall.runner.child import supervising
+from unstall.runner import messages, opencode
 from unstall.runner.console import Console
+from unstall.runner.environment import inherited, routes, variables
 from unstall.runner.files import ResultFile
+from unstall.runner.process.supervisor import supervising
 from unstall.runner.result import Ending, Result
 from unstall.runner.runs import Runs
 from unstall.settings.model import Settings, variable_name
@@ -51,7 +52,7 @@ async def _run(job: Job, settings: Settings, console: Console) -> int:
         for note in plan.notes:
             console.say(note)
         async with app.running(plan.settings) as proxy:
-            changes = environment.proxy_variables(plan.settings, proxy.proxy, proxy.authority.bundle, os.environ)
+            changes = variables.proxy_variables(plan.settings, proxy.proxy, proxy.authority.bundle, os.environ)
             changes |= plan.rewritten(proxy.reverse)
             environ = {**os.environ, **inherited.undoable(changes, os.environ)}
             store = proxy.reporting.store

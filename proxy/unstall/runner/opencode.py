@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from unstall.runner.leftovers import Leftovers
+from unstall.runner.process.descendants import Leftovers
 
 log = logging.getLogger(__name__)
 

@@ -14,9 +14,9 @@ from unstall.report.status import Began, Change
 from unstall.report.store import Store
 from unstall.report.text import duration
 from unstall.runner import messages
-from unstall.runner.child import Supervisor
 from unstall.runner.console import Console
-from unstall.runner.output import Relay
+from unstall.runner.process.output import Relay
+from unstall.runner.process.supervisor import Supervisor
 from unstall.runner.result import Ending, RunOutcome, backoff_seconds
 
 NOT_FOUND, NOT_EXECUTABLE = 127, 126

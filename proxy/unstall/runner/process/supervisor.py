@@ -14,8 +14,8 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple
 
-from unstall.runner import leftovers
-from unstall.runner.keeper import Keeper
+from unstall.runner.process import descendants
+from unstall.runner.process.watchdog import Keeper
 
 INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _PASSED_ON = (*INTERRUPTS, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
@@ -39,7 +39,7 @@ class Supervisor:
         self._signals: asyncio.Queue[int] = asyncio.Queue(_MAX_QUEUED_SIGNALS)
         self._changed = asyncio.Event()
         self._process: subprocess.Popen[bytes] | None = None
-        self._leftovers = leftovers.Leftovers()
+        self._leftovers = descendants.Leftovers()
 
     def start(self, command: Sequence[str], environ: Mapping[str, str], stdout: int | None) -> None:
         """Raise OSError if the command cannot be started."""
@@ -47,7 +47,7 @@ class Supervisor:
         self._process = subprocess.Popen(
             command, env=environ, stdout=stdout, close_fds=False, process_group=None if self._same_group else 0
         )
-        self._leftovers = leftovers.Leftovers(group=None if self._same_group else self._process.pid)
+        self._leftovers = descendants.Leftovers(group=None if self._same_group else self._process.pid)
         self._keeper.watch(self._target(self._process))
 
     async def wait(self) -> int:

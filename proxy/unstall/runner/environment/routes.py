@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from unstall.runner.agent_configs import configured_urls
-from unstall.runner.local_servers import FREE_PORT, Server, named_servers
+from unstall.agents.config_files import configured_urls
+from unstall.runner.environment.local_servers import FREE_PORT, Server, named_servers
 from unstall.settings.model import Settings, flag_name
 from unstall.settings.values import Address, Reverse
 

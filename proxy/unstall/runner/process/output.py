@@ -11,7 +11,7 @@ import threading
 import time
 from contextlib import suppress
 
-from unstall.runner.denials import Denials
+from unstall.agents.opencode_denials import Denials
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ import signal
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from unstall.runner.keeper import GRACE_SECONDS
+from unstall.runner.process.watchdog import GRACE_SECONDS
 
 if TYPE_CHECKING:
     import psutil

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 from unstall.ca import authority
 from unstall.errors import SetupError
-from unstall.runner import inherited
-from unstall.runner.environment import proxy_variables
+from unstall.runner.environment import inherited
+from unstall.runner.environment.variables import proxy_variables
 from unstall.settings import values
 from unstall.settings.model import Settings, flag_name, variable_name
 from unstall.settings.parse import parse_value

@@ -1,0 +1,1 @@
+"""What is known of each agent: its config files, flags, pitfalls and output."""

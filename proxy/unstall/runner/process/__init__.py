@@ -1,0 +1,1 @@
+"""The command's process: its terminal, its signals, its output and its end."""
