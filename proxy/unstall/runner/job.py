@@ -16,7 +16,7 @@ from unstall.runner.console import Console
 from unstall.runner.environment import inherited, routes, variables
 from unstall.runner.files import ResultFile
 from unstall.runner.process.supervisor import supervising
-from unstall.runner.result import Ending, Result
+from unstall.runner.result import Result, RunEnd
 from unstall.runner.runs import Runs
 from unstall.settings.model import Settings, variable_name
 
@@ -56,7 +56,7 @@ async def _run(job: Job, settings: Settings, console: Console) -> int:
             changes |= plan.rewritten(proxy.reverse)
             environ = {**os.environ, **inherited.undoable(changes, os.environ)}
             store = proxy.reporting.store
-            runs = Runs(supervisor, console, store, proxy.live, relay=job.emit_result)
+            runs = Runs(supervisor, console, store, proxy.live, copy_stdout=job.emit_result)
             if (command := await asking) != job.command:
                 console.say(f"added {opencode.STANDALONE}: opencode's shared background service cannot be guarded.")
             ending = await runs.until_settled(command, environ, job.retries)
@@ -67,7 +67,7 @@ async def _run(job: Job, settings: Settings, console: Console) -> int:
 
         if ending.retryable and supervisor.interrupt:
             # It came during the deliveries. A 75 would have the caller start again after being told to stop.
-            ending = Ending(ending.code, signal=supervisor.interrupt.number, running=False)
+            ending = RunEnd(ending.code, signal=supervisor.interrupt.number, running=False)
         result = _result(job, ending, runs, store, undelivered, time.monotonic() - began)
         line = msgspec.json.encode(result) + b"\n"
         if job.result_file:
@@ -85,7 +85,7 @@ async def _run(job: Job, settings: Settings, console: Console) -> int:
         return result.exit_code
 
 
-def _result(job: Job, ending: Ending, runs: Runs, store: Store, undelivered: int, seconds: float) -> Result:
+def _result(job: Job, ending: RunEnd, runs: Runs, store: Store, undelivered: int, seconds: float) -> Result:
     totals, cause = store.totals, ending.cause
     return Result(
         outcome=ending.outcome,

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from unstall.runner.process.descendants import Leftovers
+from unstall.runner.process.descendants import Descendants
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +65,7 @@ async def end_service(proxy_url: str) -> bool:
     """End a service that depends on this proxy, and no other. The next opencode starts a new one."""
     import psutil
 
-    services, found = Leftovers(), False
+    services, found = Descendants(), False
     for process in psutil.process_iter():
         with suppress(psutil.Error):
             if {"serve", "--service"} <= set(process.cmdline()) and process.environ().get("HTTPS_PROXY") == proxy_url:

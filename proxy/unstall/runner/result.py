@@ -48,7 +48,7 @@ class Result(Struct, frozen=True, kw_only=True, tag="result"):
     retry_after_seconds: float | UnsetType = UNSET
 
 
-class Ending(NamedTuple):
+class RunEnd(NamedTuple):
     """What is known when the command has ended."""
 
     code: int | None

@@ -15,9 +15,9 @@ from unstall.report.store import Store
 from unstall.report.text import duration
 from unstall.runner import messages
 from unstall.runner.console import Console
-from unstall.runner.process.output import Relay
+from unstall.runner.process.output import StdoutCopier
 from unstall.runner.process.supervisor import Supervisor
-from unstall.runner.result import Ending, RunOutcome, backoff_seconds
+from unstall.runner.result import RunEnd, RunOutcome, backoff_seconds
 
 NOT_FOUND, NOT_EXECUTABLE = 127, 126
 STDIN = 0
@@ -30,20 +30,22 @@ FLUSH_SECONDS = 3.0
 
 
 class Runs:
-    def __init__(self, supervisor: Supervisor, console: Console, store: Store, live: Live, *, relay: bool) -> None:
+    def __init__(
+        self, supervisor: Supervisor, console: Console, store: Store, live: Live, *, copy_stdout: bool
+    ) -> None:
         self.count = 0
         self.denied_tools = 0
         self.started = False
         """Whether a process ever ran."""
         self.stdout_stuck = False
         self._supervisor, self._console, self._store, self._live = supervisor, console, store, live
-        self._relay = relay
+        self._copy_stdout = copy_stdout
         self._worked_at = 0.0
         store.subscribe(self._on_change)
 
-    async def until_settled(self, command: Sequence[str], environ: Mapping[str, str], retries: int) -> Ending:
+    async def until_settled(self, command: Sequence[str], environ: Mapping[str, str], retries: int) -> RunEnd:
         stdin_offset = _offset(STDIN)
-        ending = Ending(None)
+        ending = RunEnd(None)
         while not (interrupt := self._supervisor.interrupt):
             if self.count and stdin_offset is not None:
                 os.lseek(STDIN, stdin_offset, os.SEEK_SET)
@@ -57,25 +59,25 @@ class Runs:
             self._console.say(f"{failed}: starting run {self.count + 1} of {retries + 1} in {duration(wait)}.")
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._supervisor.interrupted.wait(), wait)
-        return Ending(ending.code, signal=interrupt.number, running=False)
+        return RunEnd(ending.code, signal=interrupt.number, running=False)
 
-    async def _once(self, command: Sequence[str], environ: Mapping[str, str]) -> Ending:
+    async def _once(self, command: Sequence[str], environ: Mapping[str, str]) -> RunEnd:
         self.count += 1
         self._store.begin_run()
-        relay = Relay() if self._relay else None
-        code = await self._execute(command, environ, relay)
-        ending = Ending(code, signal=self._stopping_signal(code))
+        copier = StdoutCopier() if self._copy_stdout else None
+        code = await self._execute(command, environ, copier)
+        ending = RunEnd(code, signal=self._stopping_signal(code))
         if ending.outcome is RunOutcome.INTERRUPTED:
-            await self._supervisor.end_leftovers()
-        if relay:
-            self.stdout_stuck = not await self._unless_interrupted(relay.finish(), FLUSH_SECONDS)
-            self.denied_tools += relay.denials.count
+            await self._supervisor.end_descendants()
+        if copier:
+            self.stdout_stuck = not await self._unless_interrupted(copier.finish(), FLUSH_SECONDS)
+            self.denied_tools += copier.denials.count
         await self._settle()
-        return ending._replace(failure=self._store.failure(), denied=bool(relay and relay.denials.stopped))
+        return ending._replace(failure=self._store.failure(), denied=bool(copier and copier.denials.stopped))
 
-    async def _execute(self, command: Sequence[str], environ: Mapping[str, str], relay: Relay | None) -> int:
+    async def _execute(self, command: Sequence[str], environ: Mapping[str, str], copier: StdoutCopier | None) -> int:
         try:
-            self._supervisor.start(command, environ, relay.sink if relay else None)
+            self._supervisor.start(command, environ, copier.sink if copier else None)
         except OSError as error:
             missing = isinstance(error, FileNotFoundError) or not command[0]
             self._console.say(f"{command[0]}: {'command not found' if missing else error.strerror}")

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.02
 
 
-class Leftovers:
+class Descendants:
     """Holds psutil's processes, not ids: psutil never signals a stranger that has taken over an id."""
 
     def __init__(self, group: int | None = None) -> None:

@@ -22,7 +22,7 @@ _LINGER_SECONDS = 1.0
 _POLL_SECONDS = 0.1
 
 
-class Relay:
+class StdoutCopier:
     """Copies in a thread: a slow reader then holds up the command, as it would without us, but never the proxy."""
 
     def __init__(self) -> None:

@@ -14,8 +14,8 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple
 
-from unstall.runner.process import descendants
-from unstall.runner.process.watchdog import Keeper
+from unstall.runner.process.descendants import Descendants
+from unstall.runner.process.watchdog import Watchdog
 
 INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _PASSED_ON = (*INTERRUPTS, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
@@ -31,15 +31,15 @@ class Interrupt(NamedTuple):
 class Supervisor:
     """Runs one process at a time, and takes our signals on its behalf."""
 
-    def __init__(self, keeper: Keeper, *, same_group: bool) -> None:
+    def __init__(self, watchdog: Watchdog, *, same_group: bool) -> None:
         self.interrupt: Interrupt | None = None
         self.interrupted = asyncio.Event()
-        self._keeper = keeper
+        self._watchdog = watchdog
         self._same_group = same_group
         self._signals: asyncio.Queue[int] = asyncio.Queue(_MAX_QUEUED_SIGNALS)
         self._changed = asyncio.Event()
         self._process: subprocess.Popen[bytes] | None = None
-        self._leftovers = descendants.Leftovers()
+        self._descendants = Descendants()
 
     def start(self, command: Sequence[str], environ: Mapping[str, str], stdout: int | None) -> None:
         """Raise OSError if the command cannot be started."""
@@ -47,8 +47,8 @@ class Supervisor:
         self._process = subprocess.Popen(
             command, env=environ, stdout=stdout, close_fds=False, process_group=None if self._same_group else 0
         )
-        self._leftovers = descendants.Leftovers(group=None if self._same_group else self._process.pid)
-        self._keeper.watch(self._target(self._process))
+        self._descendants = Descendants(group=None if self._same_group else self._process.pid)
+        self._watchdog.watch(self._target(self._process))
 
     async def wait(self) -> int:
         """The exit code as a shell gives it: 128 plus the number of a signal that ended the process."""
@@ -65,17 +65,17 @@ class Supervisor:
                 # An agent that reads Ctrl-Z as a key may stop only itself, and the shell is waiting for us.
                 os.killpg(0, signal.SIGTSTP)
         self._process = None
-        self._keeper.watch(None)
+        self._watchdog.watch(None)
         return process.returncode if process.returncode >= 0 else 128 - process.returncode
 
-    async def end_leftovers(self) -> None:
-        await self._leftovers.end()
+    async def end_descendants(self) -> None:
+        await self._descendants.end()
 
     async def abandon(self) -> None:
         """End a command that is still running when we have to stop."""
         if self._process:
-            self._leftovers.note(self._process.pid)
-            await self._leftovers.end()
+            self._descendants.note(self._process.pid)
+            await self._descendants.end()
 
     def forget_interrupt(self) -> None:
         self.interrupt = None
@@ -97,8 +97,8 @@ class Supervisor:
         while True:
             number = await self._signals.get()
             if self._process and number in INTERRUPTS:
-                self._leftovers.note(self._process.pid)
-            sent_to_group = self._same_group and await self._keeper.also_got(number)
+                self._descendants.note(self._process.pid)
+            sent_to_group = self._same_group and await self._watchdog.also_got(number)
             if not (process := self._process):
                 continue
             # A process that has just exited needs no signal. macOS says so with EPERM.
@@ -117,12 +117,12 @@ async def supervising() -> AsyncIterator[Supervisor]:
     numbers = [int(number) for number in _PASSED_ON if not (nohup and number == signal.SIGHUP)]
     same_group = _has_terminal()
     loop = asyncio.get_running_loop()
-    keeper = Keeper()
-    supervisor = Supervisor(keeper, same_group=same_group)
+    watchdog = Watchdog()
+    supervisor = Supervisor(watchdog, same_group=same_group)
     loop.add_signal_handler(signal.SIGCHLD, supervisor.on_child)
     for number in numbers:
         loop.add_signal_handler(number, supervisor.on_signal, number)
-    async with keeper.running(numbers, same_group=same_group):
+    async with watchdog.running(numbers, same_group=same_group):
         passing = asyncio.create_task(supervisor.pass_signals_on())
         try:
             yield supervisor

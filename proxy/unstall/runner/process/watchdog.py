@@ -39,7 +39,7 @@ done
 """
 
 
-class Keeper:
+class Watchdog:
     _reader: asyncio.StreamReader
     _writer: asyncio.StreamWriter
 
@@ -52,7 +52,7 @@ class Keeper:
         self._reader, self._writer = await asyncio.open_unix_connection(sock=ours)
         with theirs:
             shell = subprocess.Popen(
-                ["/bin/sh", "-c", _SCRIPT, "keeper", *map(str, signals)],
+                ["/bin/sh", "-c", _SCRIPT, "watchdog", *map(str, signals)],
                 # Where sh is bash, the user's TMOUT would end `read`, and with it the command.
                 env={"PATH": os.environ.get("PATH", os.defpath)},
                 stdin=theirs.fileno(),
