@@ -78,7 +78,7 @@ def refusing():
 
 def test_a_proxy_that_does_not_answer_is_named_and_hides_no_other(stage, tmp_path, refusing):
     stage.live.open = [flow(id="f1")]
-    with registry.registered(tmp_path, registry.Entry(pid=1, admin=refusing)):
+    with registry.registered(tmp_path, registry.Registration(pid=1, admin=refusing)):
         done = unstall(tmp_path, "flows")
         assert ("f1" in done.stdout, refusing in done.stderr) == (True, True)
         assert unstall(tmp_path, "kill", "f1").returncode == 0

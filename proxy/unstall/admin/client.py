@@ -12,9 +12,10 @@ from unstall.errors import SetupError
 from unstall.settings import values
 from unstall.settings.model import Settings
 from unstall.settings.values import Address
+from unstall.text import scrub
 
 TIMEOUT_SECONDS = 10.0
-MAX_ANSWER_BYTES = 64 << 20
+MAX_BODY_BYTES = 64 << 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +34,7 @@ class Target:
                 headers["Authorization"] = f"Bearer {self.token}".encode(errors="surrogateescape")
             connection.request(method, route, headers=headers)
             response = connection.getresponse()
-            return response.status, json.loads(response.read(MAX_ANSWER_BYTES))
+            return response.status, json.loads(response.read(MAX_BODY_BYTES))
         except TimeoutError:
             raise SetupError(f"the proxy at {self.address} does not answer; if it is suspended, resume it") from None
         except OSError as error:
@@ -53,16 +54,16 @@ class Target:
 
     def unexpected(self, body: object) -> SetupError:
         if isinstance(body, dict) and isinstance(reason := body.get("error"), str):
-            return SetupError(f"the proxy at {self.address} says: {ascii(reason[:500])[1:-1]}")
+            return SetupError(f"the proxy at {self.address} says: {scrub(reason[:500])}")
         return SetupError(f"{self.address} does not answer as unstall's admin port does; check --admin")
 
 
 def targets(settings: Settings) -> list[Target]:
     """The proxy of `--admin`, or else all that run in this home and the one that a variable or the config names."""
     found = {}
-    for entry in registry.running(settings.home):
-        address = values.address(entry.admin)
-        found[address] = Target(address, entry.key or settings.admin_token)
+    for proxy in registry.running(settings.home):
+        address = values.address(proxy.admin)
+        found[address] = Target(address, proxy.key or settings.admin_token)
     address = settings.admin.reachable
     named = found.get(address) or Target(address, settings.admin_token)
     if by_flag(settings):

@@ -19,7 +19,7 @@ from unstall.ca.home import public_folder, restrict, using
 FOLDER = "running"
 
 
-class Entry(msgspec.Struct, frozen=True, kw_only=True):
+class Registration(msgspec.Struct, frozen=True, kw_only=True):
     pid: int
     admin: str
     proxy: str | None = None
@@ -28,10 +28,13 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True):
     """Stands in for `--admin-token` while this process runs, so that its owner's commands need none."""
 
 
+Entry = Registration
+
+
 @contextmanager
-def registered(home: Path, entry: Entry) -> Iterator[None]:
+def registered(home: Path, registration: Registration) -> Iterator[None]:
     """Raise SetupError if the home cannot be written."""
-    path = home / FOLDER / f"{entry.pid}.json"
+    path = home / FOLDER / f"{registration.pid}.json"
     with using(home):
         public_folder(home)
         path.parent.mkdir(0o700, exist_ok=True)
@@ -41,7 +44,7 @@ def registered(home: Path, entry: Entry) -> Iterator[None]:
         with using(home):
             try:
                 fcntl.flock(file, fcntl.LOCK_EX)
-                os.write(descriptor, msgspec.json.encode(entry))
+                os.write(descriptor, msgspec.json.encode(registration))
                 os.replace(draft, path)
             finally:
                 Path(draft).unlink(missing_ok=True)
@@ -51,19 +54,19 @@ def registered(home: Path, entry: Entry) -> Iterator[None]:
             _remove(path, file)
 
 
-def running(home: Path) -> list[Entry]:
+def running(home: Path) -> list[Registration]:
     """Oldest first. The files of proxies that have died are removed."""
-    entries = (_read(path) for path in (home / FOLDER).glob("*.json"))
-    return sorted(filter(None, entries), key=lambda entry: entry.started_at)
+    found = (_read(path) for path in (home / FOLDER).glob("*.json"))
+    return sorted(filter(None, found), key=lambda registration: registration.started_at)
 
 
-def _read(path: Path) -> Entry | None:
+def _read(path: Path) -> Registration | None:
     try:
         with path.open("rb") as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
             except BlockingIOError:
-                return msgspec.json.decode(file.read(), type=Entry)
+                return msgspec.json.decode(file.read(), type=Registration)
             _remove(path, file)
     except (OSError, msgspec.DecodeError):
         # It has just ended, or it is not a file of ours.

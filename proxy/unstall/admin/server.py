@@ -41,7 +41,7 @@ async def serving(
     with _listen(settings.admin) as listener, ExitStack() as cleanup:
         address = Address(*listener.getsockname()[:2])
         key = None if address.loopback else os.urandom(24).hex()
-        entry = registry.Entry(
+        registration = registry.Registration(
             pid=os.getpid(),
             admin=str(address.reachable),
             proxy=str(proxy.reachable) if proxy else None,
@@ -49,9 +49,9 @@ async def serving(
             key=key,
         )
         try:
-            cleanup.enter_context(registry.registered(settings.home, entry))
+            cleanup.enter_context(registry.registered(settings.home, registration))
         except SetupError as error:
-            logger.warning("commands will need --admin %s to find this proxy: %s", entry.admin, error)
+            logger.warning("commands will need --admin %s to find this proxy: %s", registration.admin, error)
 
         tokens = tuple(filter(None, (settings.admin_token, key)))
         access = Access(loopback=address.loopback, name=settings.admin.host, tokens=tokens)

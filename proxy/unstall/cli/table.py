@@ -1,29 +1,36 @@
-"""Print a list as a table or as JSON, once or again each second."""
+"""Print a list as a table or as JSON, once or again each second.
+
+Rich loads only when a table is drawn, so `--json` and `status --line` do not wait for it.
+"""
 
 import io
 import json
-import os
-import shutil
 import sys
 import time
-import unicodedata
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stderr
 from dataclasses import dataclass
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from unstall.errors import SetupError
-from unstall.report.text import duration, escape
+from unstall.report.text import duration
+from unstall.text import scrub
+
+if TYPE_CHECKING:
+    from rich.text import Text
 
 Json = Annotated[bool, typer.Option("--json", help="Print a JSON list; with --watch, one a line.")]
 Watch = Annotated[bool, typer.Option("--watch", help="Print again each second, until Ctrl-C.")]
 
+type Note[T] = Callable[[T], str | list[str] | None]
+"""The line or lines that go below a row."""
+
 WATCH_SECONDS = 1.0
-MAX_CELL = 60
-_COLOURS = {"red": "1;31", "green": "32", "yellow": "33", "dim": "2", "bold": "1"}
-_ENTER_SCREEN, _LEAVE_SCREEN = "\x1b[?1049h\x1b[?7l", "\x1b[?7h\x1b[?1049l"
+MAX_CELL_CHARS = 60
+_UNLIMITED_WIDTH = 100_000
+"""Scripts read a row as one line, and an id that was cut to fit could not be copied."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +39,7 @@ class Column[T]:
     value: Callable[[T], object]
     right: bool = False
     colour: Callable[[T], str | None] = lambda _: None
+    """A style of Rich's."""
     optional: bool = False
     """Left out when no row has a value."""
 
@@ -48,31 +56,6 @@ def seconds(value: float | None) -> str | None:
     return None if value is None else duration(value)
 
 
-def paint(text: str, colour: str | None) -> str:
-    if colour and sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb":
-        return f"\x1b[{_COLOURS[colour]}m{text}\x1b[0m"
-    return text
-
-
-def render[T](rows: Sequence[T], columns: Sequence[Column[T]], note: Callable[[T], str | None] = lambda _: None) -> str:
-    """Each cell is escaped. A row's note goes on a line below it."""
-    columns = [each for each in columns if not each.optional or any(each.value(row) for row in rows)]
-    last = columns[-1]
-    cells = [[(_cell(each.value(row), whole=each is last), each.colour(row)) for each in columns] for row in rows]
-    grid: list[list[tuple[str, str | None]]] = [[(each.title, "dim") for each in columns], *cells]
-    widths = [max(_width(line[index][0]) for line in grid) for index in range(len(columns))]
-    lines = []
-    for line, below in zip(grid, [None, *map(note, rows)], strict=True):
-        parts = []
-        for (text, colour), column, width in zip(line, columns, widths, strict=True):
-            padding = " " * (width - _width(text))
-            parts.append(padding + paint(text, colour) if column.right else paint(text, colour) + padding)
-        lines.append("  ".join(parts).rstrip())
-        if below:
-            lines.append(paint(f"  {escape(below)}", "dim"))
-    return "\n".join(lines)
-
-
 def show[T](
     fetch: Callable[[], Sequence[T]],
     columns: Sequence[Column[T]],
@@ -80,62 +63,109 @@ def show[T](
     as_json: bool,
     watch: bool,
     empty: str | Callable[[], str] = "Nothing here.",
-    note: Callable[[T], str | None] = lambda _: None,
+    note: Note[T] = lambda _: None,
     footer: Callable[[], str] = lambda: "",
 ) -> None:
-    def frame() -> str:
-        rows = fetch()
-        if as_json:
-            import msgspec
+    """Cells and notes are scrubbed."""
+    if as_json:
+        repeat(lambda: _print_json(fetch(), one_line=watch), watch=watch)
+        return
 
-            return json.dumps(msgspec.to_builtins(rows), indent=None if watch else 2)
-        text = render(rows, columns, note) if rows else empty if isinstance(empty, str) else empty()
-        return f"{text}\n\n{paint(last, 'dim')}" if (last := footer()) else text
+    from rich.console import Console
+    from rich.text import Text
+
+    def when_empty() -> list[Text]:
+        return [Text(empty() if callable(empty) else empty)]
+
+    def frame() -> Text:
+        rows = fetch()
+        lines = _table(rows, columns, note) if rows else when_empty()
+        if last := footer():
+            lines += [Text(), Text(last, "dim")]
+        return Text("\n").join(lines)
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    if not watch:
-        print(frame(), flush=True)
-    elif sys.stdout.isatty() and not as_json:
+    if watch and sys.stdout.isatty():
         _watch_on_screen(frame)
     else:
-        while True:
-            if text := _surviving(frame):
-                print(text, flush=True)
-            time.sleep(WATCH_SECONDS)
+        console = Console(soft_wrap=True)
+        repeat(lambda: console.print(frame()), watch=watch)
 
 
-def _watch_on_screen(frame: Callable[[], str]) -> None:
-    print(_ENTER_SCREEN, end="")
-    try:
-        while True:
-            with redirect_stderr(io.StringIO()) as problems:
-                text = _surviving(frame)
-            lines = (problems.getvalue() + text).splitlines()
-            room = max(shutil.get_terminal_size().lines - 1, 2)
-            if len(lines) > room:
-                lines[room - 1 :] = [f"and {len(lines) - room + 1} more lines"]
-            print("\x1b[H" + "".join(f"\x1b[2K{line}\n" for line in lines) + "\x1b[J", end="", flush=True)
-            time.sleep(WATCH_SECONDS)
-    finally:
-        print(_LEAVE_SCREEN, end="", flush=True)
+def repeat(draw: Callable[[], None], *, watch: bool) -> None:
+    """Draw once, or each second. A watch outlives the proxy's restart."""
+    if not watch:
+        draw()
+        return
+    while True:
+        try:
+            draw()
+        except SetupError as problem:
+            print(f"unstall: {problem}", file=sys.stderr)
+        time.sleep(WATCH_SECONDS)
 
 
-def _surviving(frame: Callable[[], str]) -> str:
-    """A watch outlives the proxy's restart."""
-    try:
-        return frame()
-    except SetupError as problem:
-        print(f"unstall: {problem}", file=sys.stderr)
-        return ""
+def _print_json(rows: Sequence[object], *, one_line: bool) -> None:
+    import msgspec
+
+    print(json.dumps(msgspec.to_builtins(rows), indent=None if one_line else 2), flush=True)
+
+
+def _table[T](rows: Sequence[T], columns: Sequence[Column[T]], note: Note[T]) -> "list[Text]":
+    """Rich has no cell that spans columns, so the notes go between the lines that it has laid out."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    columns = [each for each in columns if not each.optional or any(each.value(row) for row in rows)]
+    table = Table(box=None, pad_edge=False, header_style="dim")
+    for column in columns:
+        table.add_column(column.title, justify="right" if column.right else "left", no_wrap=True)
+    for row in rows:
+        cells = [(_cell(each.value(row), whole=each is columns[-1]), each.colour(row)) for each in columns]
+        table.add_row(*(Text(text, _style(colour)) for text, colour in cells))
+
+    laid_out = Console(width=_UNLIMITED_WIDTH, height=1).render_lines(table, pad=False)
+    lines = []
+    for segments, below in zip(laid_out, [None, *map(note, rows)], strict=True):
+        line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
+        line.rstrip()
+        lines.append(line)
+        notes = below if isinstance(below, list) else [below]
+        lines += [Text(f"  {scrub(each)}", "dim") for each in notes if each]
+    return lines
+
+
+def _style(colour: str | None) -> str:
+    """Plain red is hard to read on a dark terminal."""
+    return "bold red" if colour == "red" else colour or ""
 
 
 def _cell(value: object, *, whole: bool) -> str:
-    text = "-" if value is None or value == "" else escape(str(value))
-    return text if whole or len(text) <= MAX_CELL else text[: MAX_CELL - 3] + "..."
+    if value is None or value == "":
+        return "-"
+    text = scrub(str(value))
+    if whole or len(text) <= MAX_CELL_CHARS:
+        return text
+    return text[: MAX_CELL_CHARS - 3] + "..."
 
 
-def _width(text: str) -> int:
-    if text.isascii():
-        return len(text)
-    return sum(1 + (unicodedata.east_asian_width(char) in "WF") for char in text if not unicodedata.combining(char))
+def _watch_on_screen(frame: "Callable[[], Text]") -> None:
+    from rich.live import Live
+    from rich.text import Text
+
+    def draw() -> None:
+        with redirect_stderr(io.StringIO()) as problems:
+            try:
+                content = frame()
+            except SetupError as problem:
+                content = Text(f"unstall: {problem}")
+        lines = list(Text.assemble(problems.getvalue(), content).split(allow_blank=True))
+        room = max(live.console.height, 2)
+        if len(lines) > room:
+            lines[room - 1 :] = [Text(f"and {len(lines) - room + 1} more lines")]
+        live.update(Text("\n", no_wrap=True, overflow="ellipsis").join(lines), refresh=True)
+
+    with Live(screen=True, auto_refresh=False) as live:
+        repeat(draw, watch=True)

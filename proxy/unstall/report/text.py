@@ -1,11 +1,8 @@
 """Words for terminals and logs."""
 
+from unstall.text import scrub
 
-def escape(text: str) -> str:
-    """Spell out whatever a terminal would act on, such as escapes, newlines and direction marks."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+escape = scrub
 
 
 def duration(seconds: float) -> str:
