@@ -33,7 +33,7 @@ from unstall.records.views import Flow, Sample, WaitKey
 from unstall.settings.model import Settings
 
 if TYPE_CHECKING:
-    from unstall.engine.mitm.stream import Relay
+    from unstall.engine.mitm.stream import GuardedStream
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +56,7 @@ class Engine:
         self.drill = settings.drill
         self.subscriber: Callable[[Record], None] | None = None
         self.policy = Policy(
-            emit=self._emit,
+            emit=self.emit,
             wall_clock=time.time,
             timeouts=Timeouts(**{limit.name: getattr(settings, limit.name) for limit in fields(Timeouts)}),
             overrides=settings.overrides,
@@ -112,7 +112,7 @@ class Engine:
             text = f"{text} ({type(error).__name__} at {places})"
         log.warning("%s", text, extra={"event": "note"})
 
-    def open(self, relay: "Relay", incoming: Incoming, call: Call, *, websocket: bool = False) -> Guard:
+    def open(self, relay: "GuardedStream", incoming: Incoming, call: Call, *, websocket: bool = False) -> Guard:
         plan, now = self.policy.plan(self._new_id(), incoming, call, websocket=websocket), self.clock.now()
         guard: Guard
         if self.settings.watch_only:
@@ -125,6 +125,12 @@ class Engine:
             guard, relay.stream.flow, relay.layer.sockets, relay.upstream, relay.act
         )
         return guard
+
+    def add_client(self, client_id: str, client: Sockets) -> None:
+        self.clients[client_id] = client
+
+    def remove_client(self, client_id: str) -> None:
+        self.clients.pop(client_id, None)
 
     def track(self, tunnel: OpenTunnel) -> str:
         self._open[flow_id := self._new_id()] = tunnel
@@ -194,7 +200,7 @@ class Engine:
             pass
         return flow_id
 
-    def _emit(self, record: Record) -> None:
+    def emit(self, record: Record) -> None:
         if isinstance(record, Finished):
             self.untrack(record.request.id)
         elif isinstance(record, Stalled) and not self.standalone:

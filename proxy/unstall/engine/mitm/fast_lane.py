@@ -1,4 +1,4 @@
-"""Relay a stream's chunks inside the socket's read callback, past mitmproxy's reader, task, lock and layers.
+"""GuardedStream a stream's chunks inside the socket's read callback, past mitmproxy's reader, task, lock and layers.
 
 The lane feeds the same guard as the usual path. It takes a TLS record only if the record holds whole HTTP chunks and
 nothing is under way on the usual path. It peeks first, so a record that it declines is still in OpenSSL, in order,
@@ -18,7 +18,7 @@ from OpenSSL import SSL
 from unstall.guard.actions import Send
 
 if TYPE_CHECKING:
-    from unstall.engine.mitm.stream import Relay
+    from unstall.engine.mitm.stream import GuardedStream
 
 _RECORD_BYTES = 16384
 _CHUNK_HEAD = re.compile(rb"([0-9a-fA-F]{1,6})\r\n").match
@@ -40,7 +40,7 @@ def missing_names() -> list[str]:
     return [name for owner, names in needs.items() for name in names if not hasattr(owner, name)]
 
 
-def attach(relay: "Relay") -> None:
+def attach(relay: "GuardedStream") -> None:
     """Offer the lane to a response whose head has just come."""
     layer, conn = relay.layer, relay.upstream.conn
     if not layer.engine.fast_lane or conn is None or (transport := layer.sockets.transport(conn)) is None:
@@ -72,7 +72,7 @@ def _payload(record: bytes) -> bytes | None:
 
 
 class Lane(asyncio.Protocol):
-    def __init__(self, relay: "Relay", stock: Any, upstream_tls: Any, client_tls: Any) -> None:
+    def __init__(self, relay: "GuardedStream", stock: Any, upstream_tls: Any, client_tls: Any) -> None:
         assert relay.upstream.conn
         self._stock, self._up, self._down = stock, upstream_tls, client_tls
         self._sockets, self._conn = relay.layer.sockets, relay.upstream.conn
@@ -82,7 +82,7 @@ class Lane(asyncio.Protocol):
         self._relay = relay
         self._chunks: Any = None
 
-    def serve(self, relay: "Relay") -> None:
+    def serve(self, relay: "GuardedStream") -> None:
         self._relay, self._chunks = relay, None
 
     def connection_lost(self, exc: Exception | None) -> None:

@@ -37,14 +37,14 @@ from unstall.guard.stream import Guard
 from unstall.records.vocabulary import Kind
 
 if TYPE_CHECKING:
-    from unstall.engine.mitm.layer import GuardedHttpLayer
+    from unstall.engine.mitm.relaying import RelayingLayer
 
 _FROM_UPSTREAM = (ResponseData, ResponseHeaders, ResponseEndOfMessage, ResponseProtocolError)
 _READ_ONLY_METHODS = ("GET", "HEAD", "OPTIONS")
 
 
-class Relay:
-    def __init__(self, layer: "GuardedHttpLayer", stream: HttpStream) -> None:
+class GuardedStream:
+    def __init__(self, layer: "RelayingLayer", stream: HttpStream) -> None:
         self.layer, self.stream = layer, stream
         self.upstream = Upstream(layer)
         self.guard: Guard | None = None

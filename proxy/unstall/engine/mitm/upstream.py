@@ -16,7 +16,7 @@ from unstall.engine.net.chain import Parent
 from unstall.records.vocabulary import Kind
 
 if TYPE_CHECKING:
-    from unstall.engine.mitm.layer import GuardedHttpLayer
+    from unstall.engine.mitm.relaying import RelayingLayer
 
 
 class _GetHealthy(GetHttpConnection):
@@ -29,7 +29,7 @@ class _GetHealthy(GetHttpConnection):
 
 
 class Upstream:
-    def __init__(self, layer: "GuardedHttpLayer") -> None:
+    def __init__(self, layer: "RelayingLayer") -> None:
         self._layer = layer
         self.stream_id: int | None = None
         self.conn: Connection | None = None
@@ -43,7 +43,7 @@ class Upstream:
         self, relay: Any, wanted: GetHttpConnection, request: http.Request, *, fresh: bool
     ) -> GetHttpConnection:
         layer = self._layer
-        self.stream_id = layer.attempt_ids()
+        self.stream_id = next(layer.attempt_ids)
         layer.streams[self.stream_id] = relay
         secure = wanted.tls or any(isinstance(above, ConnectStream) for above in layer.context.layers)
         parent = layer.engine.chain.parent_for(wanted.address[0].lower(), wanted.address[1], secure=secure)

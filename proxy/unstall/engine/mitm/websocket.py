@@ -22,7 +22,7 @@ from unstall.guard.stream import Guard
 from unstall.records.vocabulary import Kind, Phase
 
 if TYPE_CHECKING:
-    from unstall.engine.mitm.stream import Relay
+    from unstall.engine.mitm.stream import GuardedStream
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ _MESSAGES_KEPT = 1000
 
 
 class Socket:
-    def __init__(self, relay: "Relay") -> None:
+    def __init__(self, relay: "GuardedStream") -> None:
         self._relay, self._engine, self._flow = relay, relay.layer.engine, relay.stream.flow
         self._has_turns = is_responses_socket(self._flow.request.path)
         self._turns: dict[str | None, Guard] = {}
