@@ -11,7 +11,7 @@ from anyio.from_thread import start_blocking_portal
 
 from tests.support.proxy import UNSTALL, clean_environment, wait_until
 from unstall.dialects.base import Category
-from unstall.notify import manual
+from unstall.notify import outbox_commands
 from unstall.notify.notifier import Notifier
 from unstall.records.lifecycle import Finished, Request, Started
 from unstall.records.vocabulary import Outcome
@@ -68,7 +68,7 @@ def damage_database(home):
 
 
 def rows(home, state=None):
-    found = manual.stored(settings_for(home), closed=True)
+    found = outbox_commands.stored(settings_for(home), closed=True)
     return [entry for entry in found if state in (None, entry.state)]
 
 

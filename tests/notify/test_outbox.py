@@ -8,7 +8,7 @@ import pytest
 
 from tests.notify.rig import answer, damage_database, eventually, notifying, rows, settled
 from tests.support import needs
-from unstall.notify import ledger, outbox
+from unstall.notify import outbox, outbox_table
 from unstall.notify.sender import backoff_seconds
 from unstall.rehearsal.provider import Provider
 from unstall.rehearsal.script import Gate, Head, Script, Stop
@@ -96,7 +96,7 @@ def test_an_event_that_no_live_proxy_can_send_shows_as_undelivered_until_one_sta
             eventually(lambda: list(bystander.notifier.counts().values()) == [(1, 0)])
         eventually(lambda: list(bystander.notifier.counts().values()) == [(0, 1)])
         (entry,) = stranger.call(stranger.notifier.entries)
-        assert (entry.state, entry.reason[: len(ledger.NO_SENDER)]) == ("undelivered", ledger.NO_SENDER)
+        assert (entry.state, entry.reason[: len(outbox_table.NO_SENDER)]) == ("undelivered", outbox_table.NO_SENDER)
         assert stranger.finish() == 0
 
         receiver.default = answer(200)
@@ -108,13 +108,13 @@ def test_a_claim_ends_with_its_owner_or_its_time(home, refusing_url):
     with notifying(home, notify_url=refusing_url) as rig:
         rig.fail()
     target, now = rows(home)[0].target, time.time() + 100
-    with Database(home).connect(ledger.SCHEMA) as db:
-        assert ledger.claim(db, target, "a", {"a", "b"}, now, now + 25)
-        assert not ledger.claim(db, target, "b", {"a", "b"}, now + 24, now + 49)
-        assert ledger.claim(db, target, "b", {"a", "b"}, now + 26, now + 51)
-        assert ledger.claim(db, target, "c", {"a", "c"}, now + 27, now + 52)
+    with Database(home).connect(outbox_table.SCHEMA) as db:
+        assert outbox_table.claim(db, target, "a", {"a", "b"}, now, now + 25)
+        assert not outbox_table.claim(db, target, "b", {"a", "b"}, now + 24, now + 49)
+        assert outbox_table.claim(db, target, "b", {"a", "b"}, now + 26, now + 51)
+        assert outbox_table.claim(db, target, "c", {"a", "c"}, now + 27, now + 52)
         # A proxy that stays suspended is alive, and sends nothing.
-        shown = [ledger.entries(db, {target: {"c"}}, at)[0].state for at in (now, now + 3700)]
+        shown = [outbox_table.entries(db, {target: {"c"}}, at)[0].state for at in (now, now + 3700)]
     assert shown == ["pending", "undelivered"]
 
 
@@ -168,7 +168,7 @@ def test_a_full_disk_holds_back_neither_stored_events_nor_new_ones(netns, home, 
 
 @pytest.mark.parametrize(("status", "cap"), [(404, "MAX_OPEN_ROWS"), (200, "MAX_CLOSED_ROWS")])
 def test_the_outbox_is_bounded_and_says_when_that_costs_an_event(home, receiver, caplog, monkeypatch, status, cap):
-    monkeypatch.setattr(ledger, cap, 3)
+    monkeypatch.setattr(outbox_table, cap, 3)
     receiver.default = answer(status)
     with notifying(home, notify_url=receiver.url) as rig:
         for session in SESSIONS[:8]:

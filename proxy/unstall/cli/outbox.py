@@ -13,7 +13,7 @@ from unstall.errors import SetupError
 from unstall.settings.model import SPECS, Group, Settings
 
 if TYPE_CHECKING:
-    from unstall.notify.ledger import Entry
+    from unstall.notify.outbox_table import Entry
 
 _COLOURS = {"pending": "yellow", "delivered": "green", "undelivered": "red", "skipped": "dim"}
 _COLUMNS: "list[Column[Entry]]" = [
@@ -80,12 +80,12 @@ def _print(fetch: "Callable[[], list[Entry]]", as_json: bool, watch: bool, empty
 def _entries(settings: Settings, everything: bool) -> "list[Entry]":
     """Running proxies are asked too, since one that cannot write keeps its events in memory."""
     from unstall.admin.client import by_flag, gather, targets
-    from unstall.notify import manual
-    from unstall.notify.ledger import Entry
+    from unstall.notify import outbox_commands
+    from unstall.notify.outbox_table import Entry
 
     sources: list[Callable[[], list[Entry]]] = []
     if not by_flag(settings):
-        sources.append(lambda: manual.stored(settings, closed=everything))
+        sources.append(lambda: outbox_commands.stored(settings, closed=everything))
     if targets(settings):
         sources.append(lambda: gather(settings, "/api/outbox", Entry))
     found: dict[tuple[str, str], Entry] = {}
@@ -103,10 +103,10 @@ def _entries(settings: Settings, everything: bool) -> "list[Entry]":
 
 
 def _clear(settings: Settings, ids: list[str], as_json: bool) -> None:
-    from unstall.notify import manual
+    from unstall.notify import outbox_commands
 
-    if entries := manual.undelivered(settings, ids):
-        manual.clear(settings, entries)
+    if entries := outbox_commands.undelivered(settings, ids):
+        outbox_commands.clear(settings, entries)
     _print(lambda: entries if as_json else [], as_json, False, f"Cleared {len(entries)} undelivered.")
 
 
@@ -114,12 +114,12 @@ def _retry(settings: Settings, ids: list[str], redirect: bool, as_json: bool) ->
     import asyncio
     import logging
 
-    from unstall.notify import manual
+    from unstall.notify import outbox_commands
 
     # The table tells how each try ended.
     logging.getLogger("unstall.notify.sender").disabled = True
-    if entries := manual.undelivered(settings, ids):
-        entries = asyncio.run(manual.retry(settings, entries, redirect=redirect))
+    if entries := outbox_commands.undelivered(settings, ids):
+        entries = asyncio.run(outbox_commands.retry(settings, entries, redirect=redirect))
     _print(lambda: entries, as_json, False, "No notification is undelivered.")
     if any(entry.state in ("pending", "undelivered") for entry in entries):
         raise typer.Exit(1)

@@ -10,12 +10,12 @@ from functools import partial
 from math import inf
 from sqlite3 import Connection
 
-from unstall.notify import ledger
+from unstall.notify import outbox_table
 from unstall.notify.events import Event, Watcher, storable
-from unstall.notify.ledger import Entry, State, Tally
 from unstall.notify.outbox import Outbox, Work
-from unstall.notify.presence import Presence
+from unstall.notify.outbox_table import Entry, State, Tally
 from unstall.notify.sender import Sender
+from unstall.notify.sender_locks import Presence
 from unstall.notify.targets.table import configured
 from unstall.records.lifecycle import Record, Stalled
 from unstall.report.database import Database
@@ -76,7 +76,9 @@ class Notifier:
         if self._outbox.empty:
             return []
         now = self._store.clock()
-        return await self._outbox.read(lambda db: ledger.entries(db, self._presence.senders(), now, limit=MAX_ENTRIES))
+        return await self._outbox.read(
+            lambda db: outbox_table.entries(db, self._presence.senders(), now, limit=MAX_ENTRIES)
+        )
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -120,7 +122,7 @@ class Notifier:
             for target in self._targets:
                 lane = target.name, target.lane(storable(change.request.session))
                 if target.newest_only and (self._backlog or lane in self._tally.current_lanes):
-                    self._queue(partial(ledger.outdate, target=lane[0], lane=lane[1], now=self._store.clock()))
+                    self._queue(partial(outbox_table.outdate, target=lane[0], lane=lane[1], now=self._store.clock()))
 
     def _publish(self, event: Event) -> None:
         now, targets = self._store.clock(), [target for target in self._targets if target.wants(event, self._store)]
@@ -129,8 +131,10 @@ class Notifier:
             for target in targets:
                 lane = target.lane(event.session)
                 if target.newest_only:
-                    ledger.outdate(db, target.name, lane, now)
-                ledger.add(db, event, target.name, lane, self._presence.owner, now, now + self._settings.notify_give_up)
+                    outbox_table.outdate(db, target.name, lane, now)
+                outbox_table.add(
+                    db, event, target.name, lane, self._presence.owner, now, now + self._settings.notify_give_up
+                )
 
         if targets:
             self._queue(add)
@@ -150,10 +154,10 @@ class Notifier:
             def store(db: Connection) -> int:
                 for work in batch:
                     work(db)
-                return ledger.prune(db)
+                return outbox_table.prune(db)
 
             def count(db: Connection) -> Tally:
-                return ledger.tally(db, self._presence.senders(), self._presence.owner, now)
+                return outbox_table.tally(db, self._presence.senders(), self._presence.owner, now)
 
             try:
                 if batch and (lost := await self._outbox.write(store) + self._dropped):
@@ -179,7 +183,7 @@ class Notifier:
         for target in self._targets:
             if not target.outlives_proxy and not self._outbox.empty:
                 now, reason = self._store.clock(), "the proxy ended before it was delivered"
-                self._queue(partial(ledger.give_up, target=target.name, reason=reason, now=now, before=inf))
+                self._queue(partial(outbox_table.give_up, target=target.name, reason=reason, now=now, before=inf))
         if self._backlog:
             await self._sync()
         await self._outbox.close()

@@ -1,4 +1,4 @@
-"""Where the ledger lives: in the database or, while that cannot be used, in memory."""
+"""Where the outbox table lives: in the database or, while that cannot be used, in memory."""
 
 import asyncio
 import logging
@@ -7,7 +7,7 @@ import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from unstall.notify import ledger
+from unstall.notify import outbox_table
 from unstall.report.database import Database, DatabaseError, Schema
 
 logger = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ class Outbox:
         """Name each event that is lost with the memory, since the log is all that is left."""
         async with self._turn:
             if self._memory and not await self._restore(self._memory):
-                for entry in ledger.entries(self._memory, {}, time.time()):
+                for entry in outbox_table.entries(self._memory, {}, time.time()):
                     logger.error(
                         "%s to %s is undelivered and could not be stored: %s",
                         entry.id,
@@ -61,17 +61,19 @@ class Outbox:
                 await self._restore(self._memory)
             if not self._memory:
                 try:
-                    return await on_disk(ledger.SCHEMA, work)
+                    return await on_disk(outbox_table.SCHEMA, work)
                 except DatabaseError as error:
                     self._memory = await self._evacuate(error)
             return await asyncio.to_thread(work, self._memory)
 
     async def _evacuate(self, error: DatabaseError) -> sqlite3.Connection:
         memory = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
-        for migration in ledger.SCHEMA.migrations:
+        for migration in outbox_table.SCHEMA.migrations:
             memory.executescript(";".join(migration))
         try:
-            await self._database.read(ledger.SCHEMA, lambda db: ledger.adopt(memory, ledger.export(db, closed=False)))
+            await self._database.read(
+                outbox_table.SCHEMA, lambda db: outbox_table.adopt(memory, outbox_table.export(db, closed=False))
+            )
             older = ""
         except DatabaseError:
             older = ", and those in the file wait"
@@ -83,7 +85,7 @@ class Outbox:
 
     async def _restore(self, memory: sqlite3.Connection) -> bool:
         try:
-            await self._database.write(ledger.SCHEMA, partial(_copy, memory))
+            await self._database.write(outbox_table.SCHEMA, partial(_copy, memory))
         except DatabaseError as error:
             logger.debug("the outbox stays in memory: %s", error)
             self._restore_at = time.monotonic() + RESTORE_SECONDS
@@ -95,4 +97,4 @@ class Outbox:
 
 
 def _copy(memory: sqlite3.Connection, db: sqlite3.Connection) -> None:
-    ledger.adopt(db, ledger.export(memory, closed=True))
+    outbox_table.adopt(db, outbox_table.export(memory, closed=True))

@@ -7,10 +7,10 @@ import traceback
 from collections.abc import Callable
 from sqlite3 import Connection
 
-from unstall.notify import ledger
-from unstall.notify.ledger import Claim, State
+from unstall.notify import outbox_table
 from unstall.notify.outbox import Outbox
-from unstall.notify.presence import Presence
+from unstall.notify.outbox_table import Claim, State
+from unstall.notify.sender_locks import Presence
 from unstall.notify.targets.base import NotYet, Refused, Target, Unavailable, Unwanted
 from unstall.report.text import duration
 
@@ -56,12 +56,12 @@ class Sender:
     def _claim(self, db: Connection) -> Claim | None:
         name, now = self._target.name, self._clock()
         until = now + self._timeout + CLAIM_MARGIN_SECONDS
-        return ledger.claim(db, name, self._presence.owner, self._presence.senders()[name], now, until)
+        return outbox_table.claim(db, name, self._presence.owner, self._presence.senders()[name], now, until)
 
     async def _try(self, claim: Claim) -> None:
         if claim.outdated:
             raise Unwanted("the agent has moved on")
-        if self._target.newest_only and self._clock() > claim.deadline + ledger.OVERDUE_SECONDS:
+        if self._target.newest_only and self._clock() > claim.deadline + outbox_table.OVERDUE_SECONDS:
             raise Refused("it waited too long to be acted on unasked")
         try:
             await self._target.prepare()
@@ -88,7 +88,7 @@ class Sender:
         if not self._target.newest_only:
             # Against a target that hangs, a try for each of these would take the time limit again.
             name, reason = claim.target, f"queued behind an event that failed: {cause}"
-            for id in await self._outbox.write(lambda db: ledger.give_up(db, name, reason, now, before=now)):
+            for id in await self._outbox.write(lambda db: outbox_table.give_up(db, name, reason, now, before=now)):
                 fields = {"id": id, "target": name, "reason": reason}
                 extra = {"event": "notification_undelivered", "fields": fields}
                 logger.error("%s to %s is undelivered: %s", id, name, reason, extra=extra)
@@ -106,4 +106,4 @@ class Sender:
         extra = {"event": name, "fields": fields | {"reason": reason}}
         told = f"{news}: {reason}" if reason else news
         logger.log(level, "%s %s to %s %s", event.type, event.id, claim.target, told, extra=extra)
-        await self._outbox.write(lambda db: ledger.settle(db, claim, state, reason, self._clock(), due_at))
+        await self._outbox.write(lambda db: outbox_table.settle(db, claim, state, reason, self._clock(), due_at))

@@ -9,10 +9,10 @@ from sqlite3 import Connection
 from msgspec.structs import replace
 
 from unstall.errors import SetupError
-from unstall.notify import ledger
-from unstall.notify.ledger import Entry, State
+from unstall.notify import outbox_table
 from unstall.notify.notifier import POLL_SECONDS, Notifier
-from unstall.notify.presence import Presence
+from unstall.notify.outbox_table import Entry, State
+from unstall.notify.sender_locks import Presence
 from unstall.report.database import Database
 from unstall.report.store import Store
 from unstall.settings.model import Settings
@@ -27,8 +27,8 @@ def stored(settings: Settings, *, closed: bool = False) -> list[Entry]:
     database = Database(settings.home)
     if not database.exists():
         return []
-    with database.connect(ledger.SCHEMA) as db:
-        return ledger.entries(db, Presence(settings.home).senders(), time.time(), closed=closed)
+    with database.connect(outbox_table.SCHEMA) as db:
+        return outbox_table.entries(db, Presence(settings.home).senders(), time.time(), closed=closed)
 
 
 def undelivered(settings: Settings, ids: Collection[str]) -> list[Entry]:
@@ -40,9 +40,9 @@ def undelivered(settings: Settings, ids: Collection[str]) -> list[Entry]:
 
 
 def clear(settings: Settings, entries: Sequence[Entry]) -> None:
-    with Database(settings.home).connect(ledger.SCHEMA) as db:
+    with Database(settings.home).connect(outbox_table.SCHEMA) as db:
         for entry in entries:
-            ledger.dismiss(db, entry, time.time())
+            outbox_table.dismiss(db, entry, time.time())
 
 
 async def retry(settings: Settings, entries: Sequence[Entry], *, redirect: bool) -> list[Entry]:
@@ -59,12 +59,12 @@ async def retry(settings: Settings, entries: Sequence[Entry], *, redirect: bool)
             now, queued = time.time(), []
             for entry in entries:
                 if target := routes[entry.target]:
-                    if not ledger.reopen(db, entry, target, now, now + settings.notify_give_up):
-                        ledger.dismiss(db, entry, now)
+                    if not outbox_table.reopen(db, entry, target, now, now + settings.notify_give_up):
+                        outbox_table.dismiss(db, entry, now)
                     queued.append(replace(entry, target=target))
             return queued
 
-        queued = await database.write(ledger.SCHEMA, reopen)
+        queued = await database.write(outbox_table.SCHEMA, reopen)
         async with notifier.running():
             await _first_tries(settings, queued)
     stuck = [replace(entry, reason=_UNKNOWN_TARGET) for entry in entries if not routes[entry.target]]

@@ -17,7 +17,7 @@ from typing import Any
 import msgspec
 
 from unstall.notify.events import Event, EventType
-from unstall.notify.presence import Senders
+from unstall.notify.sender_locks import Senders
 from unstall.report.database import Schema
 from unstall.report.store import Key
 
