@@ -7,7 +7,7 @@ import pytest
 
 from tests.notify.rig import ending, failure, request, settings_for
 from unstall.dialects.base import Category
-from unstall.notify.events import Watcher
+from unstall.notify.events import EventRaiser
 from unstall.notify.targets.table import configured
 from unstall.records.lifecycle import Stalled, Started
 from unstall.records.vocabulary import Kind, Outcome, Remedy
@@ -22,8 +22,8 @@ class Scene(asyncio.SelectorEventLoop):
 
     def watch(self, settings):
         self.events, self.store = [], Store(lambda: 1000 + self.now)
-        self.watcher = Watcher(settings, self.store.clock, self.events.append)
-        self.store.subscribe(self.watcher.on_change)
+        self.raiser = EventRaiser(settings, self.store.clock, self.events.append)
+        self.store.subscribe(self.raiser.on_change)
 
     def feed(self, *records):
         for record in records:
@@ -132,14 +132,14 @@ def test_one_conversation_does_not_clear_another(scene):
 
 def test_a_flush_announces_at_once_and_only_once(scene):
     scene.fail()
-    scene.watcher.flush()
+    scene.raiser.flush()
     assert scene.wait(0) == scene.wait(60) == ["agent_failed"]
 
 
 @pytest.mark.parametrize("asked", [[], ["stall"], ["model_changed"], ["stall", "model_changed"]])
 def test_stalls_and_model_changes_are_sent_only_on_request(scene, home, asked):
     scene.watch(settings_for(home, notify_on=asked))
-    scene.watcher.on_stall(Stalled(request=request(), at=1, kind=Kind.IDLE, remedy=Remedy.REPLAY))
+    scene.raiser.on_stall(Stalled(request=request(), at=1, kind=Kind.IDLE, remedy=Remedy.REPLAY))
     scene.end(model="a")
     scene.end(model="b")
     assert scene.wait(0) == asked

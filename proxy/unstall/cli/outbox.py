@@ -13,10 +13,10 @@ from unstall.errors import SetupError
 from unstall.settings.model import SPECS, Group, Settings
 
 if TYPE_CHECKING:
-    from unstall.notify.outbox_table import Entry
+    from unstall.notify.outbox_table import Delivery
 
 _COLOURS = {"pending": "yellow", "delivered": "green", "undelivered": "red", "skipped": "dim"}
-_COLUMNS: "list[Column[Entry]]" = [
+_COLUMNS: "list[Column[Delivery]]" = [
     Column("TIME", lambda entry: clock(entry.at)),
     Column("ID", lambda entry: entry.id),
     Column("EVENT", lambda entry: entry.type),
@@ -32,7 +32,7 @@ _TARGET_SETTINGS = [
 ]
 
 
-class Action(StrEnum):
+class OutboxAction(StrEnum):
     RETRY = "retry"
     CLEAR = "clear"
 
@@ -45,7 +45,8 @@ def register(app: typer.Typer) -> None:
 def outbox(
     settings: Settings,
     action: Annotated[
-        Action | None, typer.Argument(metavar="retry|clear", help="Send undelivered events again, or forget them.")
+        OutboxAction | None,
+        typer.Argument(metavar="retry|clear", help="Send undelivered events again, or forget them."),
     ] = None,
     ids: Annotated[list[str] | None, typer.Argument(metavar="ID", help="Only these events.")] = None,
     everything: Annotated[bool, typer.Option("--all", help="Also list recent delivered and skipped events.")] = False,
@@ -58,7 +59,7 @@ def outbox(
     """List pending and undelivered notifications, or send them again."""
     from unstall.admin.client import by_flag
 
-    if redirect and action is not Action.RETRY:
+    if redirect and action is not OutboxAction.RETRY:
         raise SetupError("--redirect goes with `unstall outbox retry`")
     if by_flag(settings) and (action or everything):
         raise SetupError(f"{action or '--all'} works on the database; give the proxy's --home in place of --admin")
@@ -67,28 +68,28 @@ def outbox(
         _print(lambda: _entries(settings, everything), as_json, watch, empty)
     elif watch or everything:
         raise SetupError(f"--watch and --all go with the list, not with {action}")
-    elif action is Action.CLEAR:
+    elif action is OutboxAction.CLEAR:
         _clear(settings, ids or [], as_json)
     else:
         _retry(settings, ids or [], redirect, as_json)
 
 
-def _print(fetch: "Callable[[], list[Entry]]", as_json: bool, watch: bool, empty: str) -> None:
+def _print(fetch: "Callable[[], list[Delivery]]", as_json: bool, watch: bool, empty: str) -> None:
     show(fetch, _COLUMNS, as_json=as_json, watch=watch, empty=empty, note=lambda entry: entry.reason)
 
 
-def _entries(settings: Settings, everything: bool) -> "list[Entry]":
+def _entries(settings: Settings, everything: bool) -> "list[Delivery]":
     """Running proxies are asked too, since one that cannot write keeps its events in memory."""
     from unstall.admin.client import by_flag, gather, targets
     from unstall.notify import outbox_commands
-    from unstall.notify.outbox_table import Entry
+    from unstall.notify.outbox_table import Delivery
 
-    sources: list[Callable[[], list[Entry]]] = []
+    sources: list[Callable[[], list[Delivery]]] = []
     if not by_flag(settings):
         sources.append(lambda: outbox_commands.stored(settings, closed=everything))
     if targets(settings):
-        sources.append(lambda: gather(settings, "/api/outbox", Entry))
-    found: dict[tuple[str, str], Entry] = {}
+        sources.append(lambda: gather(settings, "/api/outbox", Delivery))
+    found: dict[tuple[str, str], Delivery] = {}
     problems = []
     for source in sources:
         try:

@@ -28,7 +28,7 @@ class EventType(StrEnum):
     MODEL_CHANGED = "model_changed"
 
 
-class Event(Struct, frozen=True, kw_only=True):
+class Notification(Struct, frozen=True, kw_only=True):
     """What is stored and sent. A later release may add fields, each with a default."""
 
     id: str
@@ -57,10 +57,10 @@ class Event(Struct, frozen=True, kw_only=True):
         return self.type is EventType.AGENT_FAILED and not self.retrying
 
 
-class Watcher:
+class EventRaiser:
     """Turns the store's changes into events. A failure waits first, because most are retried."""
 
-    def __init__(self, settings: Settings, clock: Callable[[], float], publish: Callable[[Event], None]) -> None:
+    def __init__(self, settings: Settings, clock: Callable[[], float], publish: Callable[[Notification], None]) -> None:
         self._settings = settings
         self._clock = clock
         self._publish = publish
@@ -139,11 +139,11 @@ def _category(category: Category | None) -> dict[str, Any]:
     return {"category": category, "retryable": bool(category and category.retryable)}
 
 
-def _event(type: EventType, request: Request, at: float, news: str, **fields: Any) -> Event:
+def _event(type: EventType, request: Request, at: float, news: str, **fields: Any) -> Notification:
     drill = "drill:" if request.drill else None
     who = " ".join(filter(None, (drill, request.agent, request.parent and "subagent", request.session)))
     where = ", ".join(filter(None, (request.provider, request.model)))
-    return Event(
+    return Notification(
         id=f"evt_{os.urandom(12).hex()}",
         type=type,
         time=datetime.fromtimestamp(at, UTC),

@@ -11,11 +11,11 @@ from math import inf
 from sqlite3 import Connection
 
 from unstall.notify import outbox_table
-from unstall.notify.events import Event, Watcher, storable
+from unstall.notify.events import EventRaiser, Notification, storable
 from unstall.notify.outbox import Outbox, Work
-from unstall.notify.outbox_table import Entry, State, Tally
+from unstall.notify.outbox_table import Delivery, DeliveryState, Tally
 from unstall.notify.sender import Sender
-from unstall.notify.sender_locks import Presence
+from unstall.notify.sender_locks import SenderLocks
 from unstall.notify.targets.table import configured
 from unstall.records.lifecycle import Record, Stalled
 from unstall.report.database import Database
@@ -43,8 +43,8 @@ class Notifier:
         self._store = store
         self._targets = configured(settings, environ)
         self._outbox = Outbox(database)
-        self._presence = Presence(settings.home, (target.name for target in self._targets))
-        self._watcher = Watcher(settings, store.clock, self._publish)
+        self._locks = SenderLocks(settings.home, (target.name for target in self._targets))
+        self._raiser = EventRaiser(settings, store.clock, self._publish)
         self._backlog: deque[Work[object]] = deque()
         self._dropped = 0
         self._tally = Tally()
@@ -61,7 +61,7 @@ class Notifier:
 
     def on_record(self, record: Record) -> None:
         if self._targets and isinstance(record, Stalled):
-            self._watcher.on_stall(record)
+            self._raiser.on_stall(record)
 
     def counts(self) -> dict[str, tuple[int, int]]:
         """Pending and undelivered events, for our own targets and for any other that has some."""
@@ -71,21 +71,21 @@ class Notifier:
     def undelivered_for(self, agent: str, session: str | None) -> int:
         return self._tally.undelivered_by_agent[agent, storable(session)]
 
-    async def entries(self) -> list[Entry]:
+    async def entries(self) -> list[Delivery]:
         """The newest pending and undelivered events."""
         if self._outbox.empty:
             return []
         now = self._store.clock()
         return await self._outbox.read(
-            lambda db: outbox_table.entries(db, self._presence.senders(), now, limit=MAX_ENTRIES)
+            lambda db: outbox_table.entries(db, self._locks.senders(), now, limit=MAX_ENTRIES)
         )
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        with self._presence.announced():
+        with self._locks.announced():
             tasks = [asyncio.create_task(_repeat(self._changed, self._sync, POLL_SECONDS))]
             for target in self._targets:
-                sender = Sender(target, self._outbox, self._presence, self._settings.notify_timeout, self._store.clock)
+                sender = Sender(target, self._outbox, self._locks, self._settings.notify_timeout, self._store.clock)
                 tasks.append(
                     asyncio.create_task(_repeat(self._due[target.name], partial(self._send, sender, target.name)))
                 )
@@ -108,23 +108,23 @@ class Notifier:
             return 0
         loop = asyncio.get_running_loop()
         deadline = loop.time() + wait_seconds
-        self._watcher.flush()
+        self._raiser.flush()
         await self._sync()
-        while self._tally.own[State.PENDING] and loop.time() < deadline:
+        while self._tally.own[DeliveryState.PENDING] and loop.time() < deadline:
             await asyncio.sleep(0.02)
         self._finished = True
         return self._tally.own.total()
 
     def _on_change(self, change: Change) -> None:
         self._finished = False
-        self._watcher.on_change(change)
+        self._raiser.on_change(change)
         if isinstance(change, Began) and not change.request.parent:
             for target in self._targets:
                 lane = target.name, target.lane(storable(change.request.session))
                 if target.newest_only and (self._backlog or lane in self._tally.current_lanes):
                     self._queue(partial(outbox_table.outdate, target=lane[0], lane=lane[1], now=self._store.clock()))
 
-    def _publish(self, event: Event) -> None:
+    def _publish(self, event: Notification) -> None:
         now, targets = self._store.clock(), [target for target in self._targets if target.wants(event, self._store)]
 
         def add(db: Connection) -> None:
@@ -133,7 +133,7 @@ class Notifier:
                 if target.newest_only:
                     outbox_table.outdate(db, target.name, lane, now)
                 outbox_table.add(
-                    db, event, target.name, lane, self._presence.owner, now, now + self._settings.notify_give_up
+                    db, event, target.name, lane, self._locks.owner, now, now + self._settings.notify_give_up
                 )
 
         if targets:
@@ -157,7 +157,7 @@ class Notifier:
                 return outbox_table.prune(db)
 
             def count(db: Connection) -> Tally:
-                return outbox_table.tally(db, self._presence.senders(), self._presence.owner, now)
+                return outbox_table.tally(db, self._locks.senders(), self._locks.owner, now)
 
             try:
                 if batch and (lost := await self._outbox.write(store) + self._dropped):
@@ -179,7 +179,7 @@ class Notifier:
                 asyncio.get_running_loop().call_later(delay, self._due[name].set)
 
     async def _close(self) -> None:
-        self._watcher.flush()
+        self._raiser.flush()
         for target in self._targets:
             if not target.outlives_proxy and not self._outbox.empty:
                 now, reason = self._store.clock(), "the proxy ended before it was delivered"

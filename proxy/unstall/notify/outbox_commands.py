@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from unstall.errors import SetupError
 from unstall.notify import outbox_table
 from unstall.notify.notifier import POLL_SECONDS, Notifier
-from unstall.notify.outbox_table import Entry, State
-from unstall.notify.sender_locks import Presence
+from unstall.notify.outbox_table import Delivery, DeliveryState
+from unstall.notify.sender_locks import SenderLocks
 from unstall.report.database import Database
 from unstall.report.store import Store
 from unstall.settings.model import Settings
@@ -23,39 +23,39 @@ _UNKNOWN_TARGET = (
 )
 
 
-def stored(settings: Settings, *, closed: bool = False) -> list[Entry]:
+def stored(settings: Settings, *, closed: bool = False) -> list[Delivery]:
     database = Database(settings.home)
     if not database.exists():
         return []
     with database.connect(outbox_table.SCHEMA) as db:
-        return outbox_table.entries(db, Presence(settings.home).senders(), time.time(), closed=closed)
+        return outbox_table.entries(db, SenderLocks(settings.home).senders(), time.time(), closed=closed)
 
 
-def undelivered(settings: Settings, ids: Collection[str]) -> list[Entry]:
+def undelivered(settings: Settings, ids: Collection[str]) -> list[Delivery]:
     """All of them, or those of these events."""
-    found = [entry for entry in stored(settings) if entry.state is State.UNDELIVERED]
+    found = [entry for entry in stored(settings) if entry.state is DeliveryState.UNDELIVERED]
     if missing := sorted(set(ids) - {entry.id for entry in found}):
         raise SetupError(f"no undelivered event has the id {missing[0]!r}; `unstall outbox` lists them")
     return [entry for entry in found if not ids or entry.id in ids]
 
 
-def clear(settings: Settings, entries: Sequence[Entry]) -> None:
+def clear(settings: Settings, entries: Sequence[Delivery]) -> None:
     with Database(settings.home).connect(outbox_table.SCHEMA) as db:
         for entry in entries:
             outbox_table.dismiss(db, entry, time.time())
 
 
-async def retry(settings: Settings, entries: Sequence[Entry], *, redirect: bool) -> list[Entry]:
+async def retry(settings: Settings, entries: Sequence[Delivery], *, redirect: bool) -> list[Delivery]:
     """Queue the entries again and return how each one fares. This process sends to the targets that it has."""
     database = Database(settings.home)
     async with AsyncExitStack() as stack:
         stack.push_async_callback(database.close)
         notifier = Notifier(settings, Store(), database)
         own = notifier.targets
-        known = {*own, *Presence(settings.home).senders()}
+        known = {*own, *SenderLocks(settings.home).senders()}
         routes = {entry.target: _route(entry.target, known, own if redirect else ()) for entry in entries}
 
-        def reopen(db: Connection) -> list[Entry]:
+        def reopen(db: Connection) -> list[Delivery]:
             now, queued = time.time(), []
             for entry in entries:
                 if target := routes[entry.target]:
@@ -82,13 +82,15 @@ def _route(target: str, known: Collection[str], substitutes: Sequence[str]) -> s
     return same_kind[0] if same_kind else None
 
 
-async def _first_tries(settings: Settings, queued: Sequence[Entry]) -> None:
+async def _first_tries(settings: Settings, queued: Sequence[Delivery]) -> None:
     """Wait until each target has taken its events or has failed once more, or until nothing moves."""
     attempts = {(entry.id, entry.target): entry.attempts for entry in queued}
     patience = settings.notify_timeout + 5 * POLL_SECONDS
     left, deadline = len(queued), time.monotonic() + patience
     while time.monotonic() < deadline:
-        pending = [entry for entry in await asyncio.to_thread(_now, settings, queued) if entry.state is State.PENDING]
+        pending = [
+            entry for entry in await asyncio.to_thread(_now, settings, queued) if entry.state is DeliveryState.PENDING
+        ]
         failing = {entry.target for entry in pending if entry.attempts > attempts[entry.id, entry.target]}
         if all(entry.target in failing for entry in pending):
             return
@@ -97,6 +99,6 @@ async def _first_tries(settings: Settings, queued: Sequence[Entry]) -> None:
         await asyncio.sleep(0.1)
 
 
-def _now(settings: Settings, entries: Sequence[Entry]) -> list[Entry]:
+def _now(settings: Settings, entries: Sequence[Delivery]) -> list[Delivery]:
     keys = {(entry.id, entry.target) for entry in entries}
     return [entry for entry in stored(settings, closed=True) if (entry.id, entry.target) in keys]

@@ -16,7 +16,7 @@ from typing import Any
 
 import msgspec
 
-from unstall.notify.events import Event, EventType
+from unstall.notify.events import EventType, Notification
 from unstall.notify.sender_locks import Senders
 from unstall.report.database import Schema
 from unstall.report.store import Key
@@ -54,20 +54,20 @@ _FIXED = "id, target, lane, origin, agent, session, event"
 _CHANGING = "state, outdated, attempts, reason, due_at, deadline, updated_at"
 
 
-class State(StrEnum):
+class DeliveryState(StrEnum):
     PENDING = "pending"
     DELIVERED = "delivered"
     UNDELIVERED = "undelivered"
     SKIPPED = "skipped"
 
 
-class Entry(msgspec.Struct, frozen=True, kw_only=True):
+class Delivery(msgspec.Struct, frozen=True, kw_only=True):
     """A row as `unstall outbox` and /api/outbox show it. Times are seconds since the epoch."""
 
     id: str
     type: EventType
     target: str
-    state: State
+    state: DeliveryState
     attempts: int
     reason: str | None
     at: float
@@ -79,7 +79,7 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True):
 
 @dataclass(frozen=True, slots=True)
 class Claim:
-    event: Event
+    event: Notification
     target: str
     owner: str
     attempt: int
@@ -94,7 +94,7 @@ class Tally:
     pending: Counter[str] = field(default_factory=Counter)
     undelivered: Counter[str] = field(default_factory=Counter)
     undelivered_by_agent: Counter[Key] = field(default_factory=Counter)
-    own: Counter[State] = field(default_factory=Counter)
+    own: Counter[DeliveryState] = field(default_factory=Counter)
     """Those that this process raised."""
     queued: set[str] = field(default_factory=set)
     """The targets with a row to try, even one that shows as undelivered."""
@@ -102,7 +102,7 @@ class Tally:
     """Each target and lane with a row that is not outdated."""
 
 
-def add(db: Connection, event: Event, target: str, lane: str, origin: str, now: float, deadline: float) -> None:
+def add(db: Connection, event: Notification, target: str, lane: str, origin: str, now: float, deadline: float) -> None:
     db.execute(
         f"INSERT OR IGNORE INTO outbox ({_FIXED}, deadline, updated_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
         (event.id, target, lane, origin, event.agent, event.session, msgspec.json.encode(event), deadline, now),
@@ -126,11 +126,15 @@ def claim(db: Connection, target: str, owner: str, alive: Collection[str], now: 
     for seq, event, attempts, deadline, outdated, holder, owned_until in heads:
         if holder == owner or holder not in alive or owned_until < now:
             db.execute("UPDATE outbox SET owner = ?, owned_until = ? WHERE seq = ?", (owner, until, seq))
-            return Claim(msgspec.json.decode(event, type=Event), target, owner, attempts + 1, deadline, bool(outdated))
+            return Claim(
+                msgspec.json.decode(event, type=Notification), target, owner, attempts + 1, deadline, bool(outdated)
+            )
     return None
 
 
-def settle(db: Connection, claim: Claim, state: State, reason: str | None, now: float, due_at: float = 0) -> None:
+def settle(
+    db: Connection, claim: Claim, state: DeliveryState, reason: str | None, now: float, due_at: float = 0
+) -> None:
     """A delivery counts whoever made it. Anything else counts only while the claim stands."""
     db.execute(
         """UPDATE outbox SET state = :state, reason = :reason, attempts = attempts + :tried, due_at = :due_at,
@@ -152,7 +156,7 @@ def give_up(db: Connection, target: str, reason: str, now: float, *, before: flo
     return ids
 
 
-def reopen(db: Connection, entry: Entry, target: str, now: float, deadline: float) -> bool:
+def reopen(db: Connection, entry: Delivery, target: str, now: float, deadline: float) -> bool:
     """Queue a row again, for its own target or another. False if that target already has the event."""
     return bool(
         db.execute(
@@ -163,7 +167,7 @@ def reopen(db: Connection, entry: Entry, target: str, now: float, deadline: floa
     )
 
 
-def dismiss(db: Connection, entry: Entry, now: float) -> None:
+def dismiss(db: Connection, entry: Delivery, now: float) -> None:
     db.execute(
         f"""UPDATE outbox SET state = 'skipped', reason = 'cleared by hand', updated_at = ?
         WHERE id = ? AND target = ? AND {_OPEN}""",
@@ -178,7 +182,7 @@ def prune(db: Connection) -> int:
     return db.execute(oldest.format(_OPEN, "seq"), (MAX_OPEN_ROWS,)).rowcount
 
 
-def entries(db: Connection, senders: Senders, now: float, *, closed: bool = False, limit: int = -1) -> list[Entry]:
+def entries(db: Connection, senders: Senders, now: float, *, closed: bool = False, limit: int = -1) -> list[Delivery]:
     """The newest rows, oldest first."""
     rows = db.execute(
         f"""SELECT event, target, state, attempts, reason, due_at, deadline < ? FROM outbox
@@ -187,12 +191,12 @@ def entries(db: Connection, senders: Senders, now: float, *, closed: bool = Fals
     ).fetchall()
     found = []
     for stored_event, target, stored, attempts, reason, due_at, overdue in reversed(rows):
-        event = msgspec.json.decode(stored_event, type=Event)
+        event = msgspec.json.decode(stored_event, type=Notification)
         state = _shown(stored, target in senders and not overdue)
         if state != stored:
             reason = f"{NO_SENDER}; last try: {reason}" if reason else NO_SENDER
         found.append(
-            Entry(
+            Delivery(
                 id=event.id,
                 type=event.type,
                 target=target,
@@ -200,7 +204,7 @@ def entries(db: Connection, senders: Senders, now: float, *, closed: bool = Fals
                 attempts=attempts,
                 reason=reason,
                 at=event.time.timestamp(),
-                next_try_at=max(due_at, now) if state is State.PENDING else None,
+                next_try_at=max(due_at, now) if state is DeliveryState.PENDING else None,
                 agent=event.agent,
                 session=event.session,
                 text=event.text,
@@ -217,12 +221,12 @@ def tally(db: Connection, senders: Senders, origin: str, now: float) -> Tally:
         (origin, now - OVERDUE_SECONDS),
     ):
         state = _shown(stored, target in senders and not overdue)
-        if state is State.PENDING:
+        if state is DeliveryState.PENDING:
             found.pending[target] += count
         else:
             found.undelivered[target] += count
             found.undelivered_by_agent[agent, session] += count
-        if stored == State.PENDING:
+        if stored == DeliveryState.PENDING:
             found.queued.add(target)
         if own:
             found.own[state] += count
@@ -231,8 +235,8 @@ def tally(db: Connection, senders: Senders, origin: str, now: float) -> Tally:
     return found
 
 
-def _shown(stored: str, has_sender: bool) -> State:
-    return State.UNDELIVERED if stored == State.PENDING and not has_sender else State(stored)
+def _shown(stored: str, has_sender: bool) -> DeliveryState:
+    return DeliveryState.UNDELIVERED if stored == DeliveryState.PENDING and not has_sender else DeliveryState(stored)
 
 
 def export(db: Connection, *, closed: bool) -> list[Sequence[Any]]:

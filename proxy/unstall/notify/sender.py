@@ -9,9 +9,9 @@ from sqlite3 import Connection
 
 from unstall.notify import outbox_table
 from unstall.notify.outbox import Outbox
-from unstall.notify.outbox_table import Claim, State
-from unstall.notify.sender_locks import Presence
-from unstall.notify.targets.base import NotYet, Refused, Target, Unavailable, Unwanted
+from unstall.notify.outbox_table import Claim, DeliveryState
+from unstall.notify.sender_locks import SenderLocks
+from unstall.notify.targets.base import NotifyTarget, NotYet, Refused, Unavailable, Unwanted
 from unstall.report.text import duration
 
 logger = logging.getLogger(__name__)
@@ -29,11 +29,16 @@ def backoff_seconds(attempt: int) -> float:
 
 class Sender:
     def __init__(
-        self, target: Target, outbox: Outbox, presence: Presence, timeout_seconds: float, clock: Callable[[], float]
+        self,
+        target: NotifyTarget,
+        outbox: Outbox,
+        locks: SenderLocks,
+        timeout_seconds: float,
+        clock: Callable[[], float],
     ) -> None:
         self._target = target
         self._outbox = outbox
-        self._presence = presence
+        self._locks = locks
         self._timeout = timeout_seconds
         self._clock = clock
 
@@ -44,19 +49,19 @@ class Sender:
         try:
             await self._try(claim)
         except Unwanted as cause:
-            await self._settle(claim, State.SKIPPED, str(cause), logging.INFO, "is not sent")
+            await self._settle(claim, DeliveryState.SKIPPED, str(cause), logging.INFO, "is not sent")
         except Refused as cause:
             await self._give_up(claim, str(cause))
         except Unavailable as cause:
             return await self._postpone(claim, cause)
         else:
-            await self._settle(claim, State.DELIVERED, None, logging.INFO, "is delivered")
+            await self._settle(claim, DeliveryState.DELIVERED, None, logging.INFO, "is delivered")
         return 0
 
     def _claim(self, db: Connection) -> Claim | None:
         name, now = self._target.name, self._clock()
         until = now + self._timeout + CLAIM_MARGIN_SECONDS
-        return outbox_table.claim(db, name, self._presence.owner, self._presence.senders()[name], now, until)
+        return outbox_table.claim(db, name, self._locks.owner, self._locks.senders()[name], now, until)
 
     async def _try(self, claim: Claim) -> None:
         if claim.outdated:
@@ -82,7 +87,7 @@ class Sender:
             delay = min(max(backoff_seconds(claim.attempt), cause.retry_after_seconds), claim.deadline - now)
             level, news = (logging.INFO, "waits") if isinstance(cause, NotYet) else (logging.WARNING, "failed")
             news = f"{news} on try {claim.attempt}, and is tried again in {duration(delay)}"
-            await self._settle(claim, State.PENDING, str(cause), level, news, now + delay)
+            await self._settle(claim, DeliveryState.PENDING, str(cause), level, news, now + delay)
             return delay
         await self._give_up(claim, str(cause))
         if not self._target.newest_only:
@@ -95,14 +100,14 @@ class Sender:
         return 0
 
     async def _give_up(self, claim: Claim, reason: str) -> None:
-        await self._settle(claim, State.UNDELIVERED, reason, logging.ERROR, "is undelivered")
+        await self._settle(claim, DeliveryState.UNDELIVERED, reason, logging.ERROR, "is undelivered")
 
     async def _settle(
-        self, claim: Claim, state: State, reason: str | None, level: int, news: str, due_at: float = 0
+        self, claim: Claim, state: DeliveryState, reason: str | None, level: int, news: str, due_at: float = 0
     ) -> None:
         event = claim.event
         fields = {"id": event.id, "type": event.type, "target": claim.target, "attempt": claim.attempt}
-        name = "notification_failed" if state is State.PENDING else f"notification_{state}"
+        name = "notification_failed" if state is DeliveryState.PENDING else f"notification_{state}"
         extra = {"event": name, "fields": fields | {"reason": reason}}
         told = f"{news}: {reason}" if reason else news
         logger.log(level, "%s %s to %s %s", event.type, event.id, claim.target, told, extra=extra)

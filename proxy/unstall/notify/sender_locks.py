@@ -21,7 +21,7 @@ type Senders = dict[str, set[str]]
 """The live owners of each target."""
 
 
-class Presence:
+class SenderLocks:
     def __init__(self, home: Path, targets: Iterable[str] = ()) -> None:
         self.owner = os.urandom(8).hex()
         self._folder = home / FOLDER

@@ -7,7 +7,7 @@ import hashlib
 from abc import ABC, abstractmethod
 from urllib.parse import urlsplit
 
-from unstall.notify.events import Event
+from unstall.notify.events import Notification
 from unstall.report.store import Store
 
 
@@ -31,7 +31,7 @@ class Unwanted(Exception):
     """The event no longer applies."""
 
 
-class Target(ABC):
+class NotifyTarget(ABC):
     name: str
     """From `target_name`. It is stored, and tells which proxies have the same target."""
     newest_only = False
@@ -39,7 +39,7 @@ class Target(ABC):
     outlives_proxy = True
     """The next proxy with this target may send what this one leaves."""
 
-    def wants(self, event: Event, store: Store) -> bool:
+    def wants(self, event: Notification, store: Store) -> bool:
         return True
 
     def lane(self, session: str | None) -> str:
@@ -50,7 +50,7 @@ class Target(ABC):
         """Load what `send` needs. The time for that is not part of the try."""
 
     @abstractmethod
-    async def send(self, event: Event) -> None:
+    async def send(self, event: Notification) -> None:
         """Return only once the event has arrived."""
 
 

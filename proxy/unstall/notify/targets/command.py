@@ -11,19 +11,19 @@ from contextlib import suppress
 import msgspec
 
 from unstall.errors import SetupError
-from unstall.notify.events import Event
-from unstall.notify.targets.base import Target, Unavailable, target_name
+from unstall.notify.events import Notification
+from unstall.notify.targets.base import NotifyTarget, Unavailable, target_name
 from unstall.settings.model import SPECS, Settings, variable_name
 
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy")
 _SHELL_WORDS = {"|", "||", "&", "&&", ";", "<", ">", ">>", "2>", "2>&1"}
 
 
-def build(settings: Settings, environ: Mapping[str, str]) -> list[Target]:
+def build(settings: Settings, environ: Mapping[str, str]) -> list[NotifyTarget]:
     return [Command(settings.notify_command, settings, environ)] if settings.notify_command else []
 
 
-class Command(Target):
+class Command(NotifyTarget):
     def __init__(self, line: str, settings: Settings, environ: Mapping[str, str]) -> None:
         program, *arguments = _words(line)
         if not (found := shutil.which(os.path.expanduser(program), path=environ.get("PATH", os.defpath))):
@@ -32,7 +32,7 @@ class Command(Target):
         self._environ = _environment(environ, settings.upstream_proxy)
         self.name = target_name("command", os.path.basename(program), shlex.join(self._argv))
 
-    async def send(self, event: Event) -> None:
+    async def send(self, event: Notification) -> None:
         try:
             # Its output could hold a secret or spoil an agent's screen, and its own session spares it Ctrl-C.
             process = await asyncio.create_subprocess_exec(

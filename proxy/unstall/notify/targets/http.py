@@ -27,7 +27,7 @@ _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
+class TargetReply:
     status: int
     retry_after: str
     body: bytes
@@ -72,7 +72,7 @@ class Endpoint:
 
     async def request(
         self, path: str = "", body: bytes | None = None, headers: Mapping[str, str] | None = None, *, read: bool = True
-    ) -> Answer:
+    ) -> TargetReply:
         """POST a JSON body, or GET. With `read` off, the status is the answer and its body is not waited for."""
         import httpx
 
@@ -90,7 +90,7 @@ class Endpoint:
             raise Refused("the URL is not valid") from None
         except (httpx.HTTPError, OSError) as error:
             raise Unavailable(_cause(error)) from None
-        return Answer(response.status_code, response.headers.get("retry-after", ""), content)
+        return TargetReply(response.status_code, response.headers.get("retry-after", ""), content)
 
     def _make_transport(self) -> "httpx.AsyncHTTPTransport":
         import anyio._backends._asyncio  # noqa: F401  (httpx would load it on the loop, at its first request)

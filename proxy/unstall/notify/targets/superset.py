@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import msgspec
 
 from unstall.errors import SetupError
-from unstall.notify.events import Event
-from unstall.notify.targets.base import Refused, Target, target_name
+from unstall.notify.events import Notification
+from unstall.notify.targets.base import NotifyTarget, Refused, target_name
 from unstall.notify.targets.http import Endpoint
 from unstall.report.store import Store
 from unstall.settings import values
@@ -18,11 +18,11 @@ AGENT_VARIABLE = "SUPERSET_AGENT_ID"
 _WAY_OUT = "or give --no-notify-superset"
 
 
-def build(settings: Settings, environ: Mapping[str, str]) -> list[Target]:
+def build(settings: Settings, environ: Mapping[str, str]) -> list[NotifyTarget]:
     return [Superset(settings, environ)] if settings.notify_superset and environ.get(URL_VARIABLE) else []
 
 
-class Superset(Target):
+class Superset(NotifyTarget):
     """Superset stamps an event when it arrives, so a late one would overwrite the terminal's newer status."""
 
     newest_only = True
@@ -40,14 +40,14 @@ class Superset(Target):
         # The URL changes whenever Superset restarts. The terminal does not.
         self.name = target_name("superset", "terminal", terminal)
 
-    def wants(self, event: Event, store: Store) -> bool:
+    def wants(self, event: Notification, store: Store) -> bool:
         """The terminal has failed only if its work ended there. The agent's own hooks tell of a recovery."""
         return event.gave_up and not event.parent and store.failure() is not None
 
     async def prepare(self) -> None:
         await self._endpoint.prepare()
 
-    async def send(self, event: Event) -> None:
+    async def send(self, event: Notification) -> None:
         hook: dict[str, object] = {"terminalId": self._terminal, "eventType": "Failed"}
         if self._agent:
             hook["agent"] = {"agentId": self._agent} | ({"sessionId": event.session} if event.session else {})

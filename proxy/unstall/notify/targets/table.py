@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from importlib import import_module
 
-from unstall.notify.targets.base import Target
+from unstall.notify.targets.base import NotifyTarget
 from unstall.settings.model import Settings
 
 
-def configured(settings: Settings, environ: Mapping[str, str]) -> list[Target]:
+def configured(settings: Settings, environ: Mapping[str, str]) -> list[NotifyTarget]:
     """The targets that are set, each once. Raises SetupError for one that is set up wrongly."""
     # Each module has `build(settings, environ)`, which returns its targets.
     asked_for = {

@@ -9,19 +9,19 @@ from collections.abc import Mapping
 import msgspec
 
 from unstall.errors import SetupError
-from unstall.notify.events import Event
-from unstall.notify.targets.base import Target, url_name
+from unstall.notify.events import Notification
+from unstall.notify.targets.base import NotifyTarget, url_name
 from unstall.notify.targets.http import Endpoint
 from unstall.settings.model import Settings
 
 _ENCODED = "whsec_"
 
 
-def build(settings: Settings, environ: Mapping[str, str]) -> list[Target]:
+def build(settings: Settings, environ: Mapping[str, str]) -> list[NotifyTarget]:
     return [Webhook(url, settings, environ) for url in settings.notify_url]
 
 
-class Webhook(Target):
+class Webhook(NotifyTarget):
     def __init__(self, url: str, settings: Settings, environ: Mapping[str, str]) -> None:
         self.name = url_name("webhook", url)
         self._endpoint = Endpoint(url, "--notify-url", settings, environ)
@@ -30,7 +30,7 @@ class Webhook(Target):
     async def prepare(self) -> None:
         await self._endpoint.prepare()
 
-    async def send(self, event: Event) -> None:
+    async def send(self, event: Notification) -> None:
         body, timestamp = msgspec.json.encode(event), str(int(time.time()))
         headers = {"idempotency-key": event.id, "webhook-id": event.id, "webhook-timestamp": timestamp}
         if self._key:

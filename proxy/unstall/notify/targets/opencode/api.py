@@ -7,13 +7,13 @@ from typing import Protocol
 import msgspec
 
 from unstall.notify.targets.base import Refused
-from unstall.notify.targets.http import Answer, Endpoint
+from unstall.notify.targets.http import Endpoint, TargetReply
 
 PROMPT = "continue"
 RECENT_MESSAGES = 20
 
 
-class Turn(Enum):
+class TurnState(Enum):
     """How the conversation's latest turn stands."""
 
     RUNNING = auto()
@@ -25,7 +25,7 @@ class Turn(Enum):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Conversation:
-    turn: Turn
+    turn: TurnState
     prompt_id: str = ""
     """The latest prompt, whether the user's or ours."""
     prompt_at: float = 0.0
@@ -53,7 +53,7 @@ class Time(msgspec.Struct):
     archived: float | None = None
 
 
-def check(answer: Answer) -> None:
+def check(answer: TargetReply) -> None:
     hints = {
         401: "; check --wake-opencode-password",
         404: "; the server at --wake-opencode does not have this conversation",

@@ -8,7 +8,7 @@ from msgspec import Struct, field
 
 from unstall.notify.targets.base import Refused
 from unstall.notify.targets.http import Endpoint
-from unstall.notify.targets.opencode.api import PROMPT, RECENT_MESSAGES, Conversation, Time, Turn, check, fetch
+from unstall.notify.targets.opencode.api import PROMPT, RECENT_MESSAGES, Conversation, Time, TurnState, check, fetch
 
 _NO_REASON = ("unknown", "other", "error")
 
@@ -21,7 +21,7 @@ class _Model(Struct):
     variant: str | None = None
 
 
-class _Session(Struct):
+class _SessionV1(Struct):
     directory: str | None = None
     parent: str | None = field(name="parentID", default=None)
     agent: str | None = None
@@ -49,7 +49,7 @@ class _Info(Struct):
     format: object = None
 
 
-class _Message(Struct):
+class _MessageV1(Struct):
     info: _Info
 
 
@@ -61,24 +61,24 @@ class V1:
     def __init__(self, endpoint: Endpoint, session: str) -> None:
         self._endpoint = endpoint
         self._id, self._path = session, f"/session/{quote(session, safe='')}"
-        self._session, self._prompt, self._project = _Session(), _Info(), ""
+        self._session, self._prompt, self._project = _SessionV1(), _Info(), ""
 
     async def look(self) -> Conversation:
-        session = self._session = await fetch(self._endpoint, self._path, _Session)
+        session = self._session = await fetch(self._endpoint, self._path, _SessionV1)
         # Each project has its own list of busy conversations. Without this, all of them look idle.
         project = self._project = f"directory={quote(session.directory, safe='')}" if session.directory else ""
         statuses = await fetch(self._endpoint, f"/session/status?{project}", dict[str, _Status])
         path = f"{self._path}/message?limit={RECENT_MESSAGES}&{project}"
-        recent = [message.info for message in await fetch(self._endpoint, path, list[_Message])]
+        recent = [message.info for message in await fetch(self._endpoint, path, list[_MessageV1])]
         prompt = self._prompt = await self._latest_prompt(recent)
         answers = [info for info in recent if info.role == "assistant" and info.parent in (prompt.id, None)]
         busy = self._id in statuses and statuses[self._id].type != "idle"
         return Conversation(
-            turn=Turn.RUNNING if busy else _ending(answers[-1]) if answers else Turn.FAILED,
+            turn=TurnState.RUNNING if busy else _ending(answers[-1]) if answers else TurnState.FAILED,
             prompt_id=prompt.id,
             prompt_at=prompt.time.created / 1000,
             began=any(info.parent for info in answers),
-            steps=sum(1 for info in answers if info.finish and _ending(info) is Turn.ANSWERED),
+            steps=sum(1 for info in answers if info.finish and _ending(info) is TurnState.ANSWERED),
             subagent=bool(session.parent),
             put_away=bool(session.revert or session.time.archived),
         )
@@ -111,13 +111,13 @@ class V1:
         if not (recent and (parent := recent[-1].parent)):
             return _Info()
         path = f"{self._path}/message/{quote(parent, safe='')}?{self._project}"
-        return (await fetch(self._endpoint, path, _Message)).info
+        return (await fetch(self._endpoint, path, _MessageV1)).info
 
 
-def _ending(answer: _Info) -> Turn:
+def _ending(answer: _Info) -> TurnState:
     if answer.error:
-        return Turn.STOPPED if answer.error.name == "MessageAbortedError" else Turn.FAILED
+        return TurnState.STOPPED if answer.error.name == "MessageAbortedError" else TurnState.FAILED
     if answer.finish:
-        return Turn.FAILED if answer.finish in _NO_REASON else Turn.ANSWERED
+        return TurnState.FAILED if answer.finish in _NO_REASON else TurnState.ANSWERED
     # A stop between two retries leaves no error. An open answer on an idle server is another process's.
-    return Turn.STOPPED if answer.time.completed else Turn.RUNNING
+    return TurnState.STOPPED if answer.time.completed else TurnState.RUNNING

@@ -7,23 +7,23 @@ import msgspec
 from msgspec import Struct, field
 
 from unstall.notify.targets.http import Endpoint
-from unstall.notify.targets.opencode.api import PROMPT, RECENT_MESSAGES, Conversation, Time, Turn, check, fetch
+from unstall.notify.targets.opencode.api import PROMPT, RECENT_MESSAGES, Conversation, Time, TurnState, check, fetch
 
-_OUTCOMES = {"interrupted": Turn.STOPPED, "succeeded": Turn.ANSWERED}
+_OUTCOMES = {"interrupted": TurnState.STOPPED, "succeeded": TurnState.ANSWERED}
 
 
 class _Data[T](Struct):
     data: T
 
 
-class _Session(Struct):
+class _SessionV2(Struct):
     parent: str | None = field(name="parentID", default=None)
     outcome: str = ""
     revert: object = None
     time: Time = field(default_factory=Time)
 
 
-class _Message(Struct):
+class _MessageV2(Struct):
     id: str = ""
     type: str = ""
     time: Time = field(default_factory=Time)
@@ -38,13 +38,13 @@ class V2:
 
     async def look(self) -> Conversation:
         active = (await fetch(self._endpoint, "/api/session/active", _Data[dict[str, object]])).data
-        session = (await fetch(self._endpoint, self._path, _Data[_Session])).data
+        session = (await fetch(self._endpoint, self._path, _Data[_SessionV2])).data
         recent = await self._newest(f"limit={RECENT_MESSAGES}")
         since = list(takewhile(lambda message: message.type != "user", recent))
-        prompts = recent[len(since) :] or await self._newest("limit=1&type=user") or [_Message()]
+        prompts = recent[len(since) :] or await self._newest("limit=1&type=user") or [_MessageV2()]
         answers = [message for message in since if message.type == "assistant"]
         return Conversation(
-            turn=Turn.RUNNING if self._id in active else _OUTCOMES.get(session.outcome, Turn.FAILED),
+            turn=TurnState.RUNNING if self._id in active else _OUTCOMES.get(session.outcome, TurnState.FAILED),
             prompt_id=prompts[0].id,
             prompt_at=prompts[0].time.created / 1000,
             began=bool(answers),
@@ -57,5 +57,5 @@ class V2:
         body = msgspec.json.encode({"id": message_id, "text": PROMPT})
         check(await self._endpoint.request(f"{self._path}/prompt", body, read=False))
 
-    async def _newest(self, query: str) -> list[_Message]:
-        return (await fetch(self._endpoint, f"{self._path}/message?order=desc&{query}", _Data[list[_Message]])).data
+    async def _newest(self, query: str) -> list[_MessageV2]:
+        return (await fetch(self._endpoint, f"{self._path}/message?order=desc&{query}", _Data[list[_MessageV2]])).data

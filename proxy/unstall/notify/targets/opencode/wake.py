@@ -11,10 +11,10 @@ from collections.abc import Mapping
 from urllib.parse import quote, urlsplit
 
 from unstall.errors import SetupError
-from unstall.notify.events import Event
-from unstall.notify.targets.base import NotYet, Refused, Target, Unavailable, Unwanted, url_name
+from unstall.notify.events import Notification
+from unstall.notify.targets.base import NotifyTarget, NotYet, Refused, Unavailable, Unwanted, url_name
 from unstall.notify.targets.http import Endpoint
-from unstall.notify.targets.opencode.api import Api, Conversation, Turn, check
+from unstall.notify.targets.opencode.api import Api, Conversation, TurnState, check
 from unstall.notify.targets.opencode.v1 import V1
 from unstall.notify.targets.opencode.v2 import V2
 from unstall.report.store import Store
@@ -29,11 +29,11 @@ CONFIRM_INTERVAL_SECONDS = 0.25
 _OURS = re.compile(r"msg_[0-9a-f]{12}unstall(\d)(\w{6})")
 
 
-def build(settings: Settings, environ: Mapping[str, str]) -> list[Target]:
+def build(settings: Settings, environ: Mapping[str, str]) -> list[NotifyTarget]:
     return [Wake(settings.wake_opencode, settings, environ)] if settings.wake_opencode else []
 
 
-class Wake(Target):
+class Wake(NotifyTarget):
     newest_only = True
 
     def __init__(self, url: str, settings: Settings, environ: Mapping[str, str]) -> None:
@@ -45,7 +45,7 @@ class Wake(Target):
             self._endpoint.log_in(settings.wake_opencode_user, settings.wake_opencode_password)
         self._confirm_seconds = settings.notify_timeout / 2
 
-    def wants(self, event: Event, store: Store) -> bool:
+    def wants(self, event: Notification, store: Store) -> bool:
         """A subagent's failure goes to its parent as a tool's error, and nobody would read its later answer."""
         return event.gave_up and event.retryable and event.agent == "opencode" and not event.parent
 
@@ -55,7 +55,7 @@ class Wake(Target):
     async def prepare(self) -> None:
         await self._endpoint.prepare()
 
-    async def send(self, event: Event) -> None:
+    async def send(self, event: Notification) -> None:
         if not event.session or not re.fullmatch(r"[\w-]+", event.session):
             raise Refused("the failed request did not name its conversation; a newer opencode does")
         if (wait := event.time.timestamp() + (event.retry_after_seconds or 0) - time.time()) > 0:
@@ -81,23 +81,23 @@ class Wake(Target):
         return (V1 if answer.body.lstrip().startswith(b"{") else V2)(self._endpoint, session)
 
 
-def _is_woken(conversation: Conversation, event: Event) -> bool:
+def _is_woken(conversation: Conversation, event: Notification) -> bool:
     ours = _OURS.fullmatch(conversation.prompt_id)
     return bool(ours and event.id.endswith(ours[2]) and conversation.began)
 
 
-def _message_id(conversation: Conversation, event: Event) -> str:
+def _message_id(conversation: Conversation, event: Notification) -> str:
     """The id for this event's prompt. Raises if none should be sent."""
     ours = _OURS.fullmatch(conversation.prompt_id)
     repeat = bool(ours and event.id.endswith(ours[2]))
     if conversation.subagent:
         raise Unwanted("it is a subagent, and its parent has been given the error")
-    if conversation.turn is Turn.STOPPED or conversation.put_away:
+    if conversation.turn is TurnState.STOPPED or conversation.put_away:
         raise Unwanted("the user stopped the conversation")
     prompted_since = conversation.prompt_at > event.time.timestamp() + CLOCK_SLACK_SECONDS
-    if not repeat and (conversation.turn is Turn.ANSWERED or prompted_since):
+    if not repeat and (conversation.turn is TurnState.ANSWERED or prompted_since):
         raise Unwanted("the conversation has moved on")
-    if conversation.turn is Turn.RUNNING:
+    if conversation.turn is TurnState.RUNNING:
         raise NotYet("opencode is still working on this turn")
     if repeat:
         return conversation.prompt_id
