@@ -1,5 +1,6 @@
 """The `unstall` command: find the subcommand, and turn a user's mistake into one line."""
 
+import io
 import sys
 from importlib import import_module
 from typing import Annotated
@@ -28,6 +29,9 @@ def _root(
 
 
 def main() -> None:
+    # As on stderr, a character that the locale lacks is spelled out.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     arguments = sys.argv[1:] or ["--help"]
     chosen = arguments[0] if arguments[0] in COMMANDS else None
     app = typer.Typer(

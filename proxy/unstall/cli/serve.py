@@ -18,7 +18,7 @@ def serve(settings: Settings) -> None:
 
     from unstall import app
     from unstall.report import log
-    from unstall.runner import inherited
+    from unstall.runner.environment import inherited
 
     inherited.undo(os.environ)
     log.configure(settings.log_format, settings.log_file)
