@@ -107,6 +107,10 @@ class Rig:
         self.feed(Started(request=each), ending(each))
         self.finish(0)
 
+    def counts(self):
+        self.call(self.notifier.refresh)
+        return self.notifier.counts()
+
     def finish(self, seconds=30):
         return self.call(self.notifier.finish, seconds)
 

@@ -7,9 +7,10 @@ import pytest
 
 from tests.notify.rig import ending, failure, request, settings_for
 from unstall.dialects.base import Category
-from unstall.notify.events import EventRaiser
+from unstall.notify.raiser import EventRaiser
 from unstall.notify.targets.table import configured
-from unstall.records.lifecycle import Stalled, Started
+from unstall.records.lifecycle import Destination, Finished, Stalled, Started
+from unstall.records.views import Flow
 from unstall.records.vocabulary import Kind, Outcome, Remedy
 from unstall.report.store import Store
 
@@ -22,12 +23,24 @@ class Scene(asyncio.SelectorEventLoop):
 
     def watch(self, settings):
         self.events, self.store = [], Store(lambda: 1000 + self.now)
-        self.raiser = EventRaiser(settings, self.store.clock, self.events.append)
+        self.progress_at = {}
+        self.raiser = EventRaiser(settings, self.store, self.events.append, self.flows)
         self.store.subscribe(self.raiser.on_change)
+
+    def flows(self):
+        known = {"provider": "openai", "host": "api.openai.com", "phase": "streaming"}
+        return [Flow(id=id, since_progress_seconds=self.now - at, **known) for id, at in self.progress_at.items()]
+
+    def begin(self, **fields):
+        each = request(**fields)
+        self.progress_at[each.id] = self.now
+        self.feed(Started(request=each))
+        return each
 
     def feed(self, *records):
         for record in records:
             self.call_soon(self.store.on_record, record)
+            self.call_soon(self.raiser.on_record, record)
         self.wait(0)
 
     def fail(self, category=Category.OVERLOADED, **fields):
@@ -139,7 +152,7 @@ def test_a_flush_announces_at_once_and_only_once(scene):
 @pytest.mark.parametrize("asked", [[], ["stall"], ["model_changed"], ["stall", "model_changed"]])
 def test_stalls_and_model_changes_are_sent_only_on_request(scene, home, asked):
     scene.watch(settings_for(home, notify_on=asked))
-    scene.raiser.on_stall(Stalled(request=request(), at=1, kind=Kind.IDLE, remedy=Remedy.REPLAY))
+    scene.raiser.on_record(Stalled(request=request(), at=1, kind=Kind.IDLE, remedy=Remedy.REPLAY))
     scene.end(model="a")
     scene.end(model="b")
     assert scene.wait(0) == asked
@@ -153,3 +166,73 @@ def test_a_name_from_the_wire_stays_text_in_a_chat(scene):
     (event,) = scene.events
     assert not set(event.text) & set("<@[\x1b\n")
     assert b"<!channel> @everyone" in msgspec.json.encode(event)
+
+
+def test_a_quiet_request_is_announced_once_with_the_id_that_kills_it(scene, home):
+    scene.watch(settings_for(home, notify_on=["agent_quiet"]))
+    quiet = scene.begin()
+    scene.wait(10)
+    scene.progress_at[quiet.id] = scene.now
+    assert scene.wait(20) == scene.wait(9) == []
+    assert scene.wait(1) == scene.wait(3600) == ["agent_quiet"]
+    (event,) = scene.events
+    assert (event.flow, event.quiet_seconds) == (quiet.id, 30)
+    assert event.text == "opencode ses_1 has been quiet for 30s (openai, m)"
+
+
+def test_a_slow_stream_a_side_request_and_an_ended_one_are_not_quiet(scene, home):
+    scene.watch(settings_for(home, notify_on=["agent_quiet"]))
+    slow = scene.begin()
+    scene.begin(has_tools=False)
+    scene.feed(ending(scene.begin(session="ses_2")))
+    for _ in range(20):
+        assert scene.wait(29) == []
+        scene.progress_at[slow.id] = scene.now
+
+
+def test_quiet_is_sent_only_on_request(scene):
+    scene.begin()
+    assert scene.wait(3600) == []
+
+
+def test_a_fallback_is_named_when_it_begins_and_ceases_to_answer(scene, home):
+    scene.watch(settings_for(home, notify_on=["model_changed"], failed_after=30))
+    spare = Destination(provider="gateway", host="gw.example.com", port=443, model="small", fallback=True)
+
+    def answered(fallback, outcome=Outcome.OK, **fields):
+        scene.feed(Finished(request=scene.begin(**fields), at=1, outcome=outcome, fallback=fallback))
+        return len(scene.wait(0))
+
+    assert answered(None) == answered(spare, Outcome.PROVIDER_ERROR) == answered(spare, has_tools=False) == 0
+    assert answered(spare, Outcome.RESCUED) == answered(spare) == 1
+    assert answered(None) == answered(None) == 2
+    assert [(each.provider, each.model, each.previous_model, each.fallback) for each in scene.events] == [
+        ("gateway", "small", "m", "gw.example.com"),
+        ("openai", "m", "small", None),
+    ]
+    assert scene.events[0].text == (
+        "opencode ses_1 was answered by the fallback at gw.example.com, in place of m (gateway, small)"
+    )
+
+
+def end_for_standby(scene):
+    each = scene.begin()
+    scene.feed(
+        Stalled(request=each, at=1, kind=Kind.OVERTAKEN, remedy=Remedy.FIN),
+        Finished(request=each, at=1, outcome=Outcome.ABORTED, category=Category.STALL, kind=Kind.OVERTAKEN),
+    )
+
+
+@pytest.mark.parametrize("failed_after", [0, 30])
+def test_an_ending_for_a_standby_is_no_failure(scene, home, failed_after):
+    scene.watch(settings_for(home, failed_after=failed_after, notify_on=["stall"]))
+    end_for_standby(scene)
+    scene.wait(45)
+    scene.feed(Finished(request=scene.begin(), at=2, outcome=Outcome.OK, from_standby=True))
+    assert scene.wait(3600) == ["stall"]
+    assert scene.events[0].text == "opencode ses_1 went quiet, and a second attempt took over (openai, m)"
+
+
+def test_a_standby_that_no_retry_fetches_is_a_failure(scene):
+    end_for_standby(scene)
+    assert scene.wait(61) == ["agent_failed"]

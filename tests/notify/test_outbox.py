@@ -1,5 +1,6 @@
 """Order, retries, several proxies in one home, and a database that fails."""
 
+import asyncio
 import logging
 import subprocess
 import time
@@ -93,15 +94,15 @@ def test_an_event_that_no_live_proxy_can_send_shows_as_undelivered_until_one_sta
     with notifying(home) as bystander, notifying(home, notify_command="true") as stranger:
         with notifying(home, notify_url=receiver.url) as rig:
             rig.fail()
-            eventually(lambda: list(bystander.notifier.counts().values()) == [(1, 0)])
-        eventually(lambda: list(bystander.notifier.counts().values()) == [(0, 1)])
+            eventually(lambda: list(bystander.counts().values()) == [(1, 0)])
+        eventually(lambda: list(bystander.counts().values()) == [(0, 1)])
         (entry,) = stranger.call(stranger.notifier.entries)
         assert (entry.state, entry.reason[: len(outbox_table.NO_SENDER)]) == ("undelivered", outbox_table.NO_SENDER)
         assert stranger.finish() == 0
 
         receiver.default = answer(200)
         with notifying(home, notify_url=receiver.url):
-            eventually(lambda: not bystander.notifier.counts() and rows(home, "delivered"))
+            eventually(lambda: not bystander.counts() and rows(home, "delivered"))
 
 
 def test_a_claim_ends_with_its_owner_or_its_time(home, refusing_url):
@@ -176,3 +177,14 @@ def test_the_outbox_is_bounded_and_says_when_that_costs_an_event(home, receiver,
             rig.finish()
     assert len(rows(home)) <= 4
     assert ("the outbox is full" in caplog.text) == (status == 404)
+
+
+def test_with_no_target_the_database_is_read_only_when_someone_asks(home, refusing_url):
+    with notifying(home, notify_url=refusing_url) as rig:
+        rig.fail()
+        rig.finish(0)
+    with notifying(home) as rig:
+        tasks = rig.call(asyncio.all_tasks)
+        assert not [task for task in tasks if "/unstall/notify/" in task.get_coro().cr_code.co_filename]
+        assert rig.notifier.counts() == {}
+        assert list(rig.counts().values()) == [(0, 1)]

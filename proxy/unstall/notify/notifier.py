@@ -4,20 +4,22 @@ import asyncio
 import logging
 import os
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from math import inf
 from sqlite3 import Connection
 
 from unstall.notify import outbox_table
-from unstall.notify.events import EventRaiser, Notification, storable
+from unstall.notify.events import Notification, storable
 from unstall.notify.outbox import Outbox, Work
 from unstall.notify.outbox_table import Delivery, DeliveryState, Tally
+from unstall.notify.raiser import EventRaiser
 from unstall.notify.sender import Sender
 from unstall.notify.sender_locks import SenderLocks
 from unstall.notify.targets.table import configured
-from unstall.records.lifecycle import Record, Stalled
+from unstall.records.lifecycle import Record
+from unstall.records.views import Flow
 from unstall.report.database import Database
 from unstall.report.status import Began, Change
 from unstall.report.store import Store
@@ -37,14 +39,20 @@ class Notifier:
     """Raises SetupError for a target that is set up wrongly. Use it on the event loop only."""
 
     def __init__(
-        self, settings: Settings, store: Store, database: Database, environ: Mapping[str, str] = os.environ
+        self,
+        settings: Settings,
+        store: Store,
+        database: Database,
+        environ: Mapping[str, str] = os.environ,
+        *,
+        flows: Callable[[], Iterable[Flow]] = tuple,
     ) -> None:
         self._settings = settings
         self._store = store
         self._targets = configured(settings, environ)
         self._outbox = Outbox(database)
         self._locks = SenderLocks(settings.home, (target.name for target in self._targets))
-        self._raiser = EventRaiser(settings, store.clock, self._publish)
+        self._raiser = EventRaiser(settings, store, self._publish, flows)
         self._backlog: deque[Work[object]] = deque()
         self._dropped = 0
         self._tally = Tally()
@@ -60,8 +68,13 @@ class Notifier:
         return [target.name for target in self._targets]
 
     def on_record(self, record: Record) -> None:
-        if self._targets and isinstance(record, Stalled):
-            self._raiser.on_stall(record)
+        if self._targets:
+            self._raiser.on_record(record)
+
+    async def refresh(self) -> None:
+        """Bring `counts` and `undelivered_for` up to date. With no target nothing else does, as nothing polls."""
+        if not self._targets:
+            await self._sync()
 
     def counts(self) -> dict[str, tuple[int, int]]:
         """Pending and undelivered events, for our own targets and for any other that has some."""
@@ -82,6 +95,9 @@ class Notifier:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
+        if not self._targets:
+            yield
+            return
         with self._locks.announced():
             tasks = [asyncio.create_task(_repeat(self._changed, self._sync, POLL_SECONDS))]
             for target in self._targets:
