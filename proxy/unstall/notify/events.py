@@ -10,7 +10,7 @@ from msgspec import Struct
 from unstall.dialects.base import Category
 from unstall.records.lifecycle import Request
 from unstall.records.vocabulary import Kind, Remedy
-from unstall.report.text import encodable, escape
+from unstall.text import clip, scrub
 
 # Chat services read these as mentions, links or markup, and names come from the wire.
 _MARKUP = str.maketrans({"<": "(", ">": ")", "[": "(", "]": ")", "`": "'", "@": "\N{FULLWIDTH COMMERCIAL AT}"})
@@ -71,16 +71,12 @@ def notification(
         type=type,
         time=datetime.fromtimestamp(at, UTC),
         agent=request.agent,
-        session=storable(request.session),
-        parent=storable(request.parent),
-        provider=escape(request.provider),
-        model=storable(request.model),
+        session=clip(request.session),
+        parent=clip(request.parent),
+        provider=scrub(request.provider),
+        model=clip(request.model),
         category=category,
         retryable=bool(category and category.retryable),
-        text=escape(f"{who} {news} ({where})").translate(_MARKUP),
+        text=scrub(f"{who} {news} ({where})").translate(_MARKUP),
         **fields,
     )
-
-
-def storable(text: str | None) -> str | None:
-    return text and encodable(text)

@@ -11,7 +11,7 @@ from math import inf
 from sqlite3 import Connection
 
 from unstall.notify import outbox_table
-from unstall.notify.events import Notification, storable
+from unstall.notify.events import Notification
 from unstall.notify.outbox import Outbox, Work
 from unstall.notify.outbox_table import Delivery, DeliveryState, Tally
 from unstall.notify.raiser import EventRaiser
@@ -24,6 +24,7 @@ from unstall.report.database import Database
 from unstall.report.status import Began, Change
 from unstall.report.store import Store
 from unstall.settings.model import Settings
+from unstall.text import clip
 
 logger = logging.getLogger(__name__)
 
@@ -82,7 +83,7 @@ class Notifier:
         return {name: (pending[name], undelivered[name]) for name in (*self._due, *pending, *undelivered)}
 
     def undelivered_for(self, agent: str, session: str | None) -> int:
-        return self._tally.undelivered_by_agent[agent, storable(session)]
+        return self._tally.undelivered_by_agent[agent, clip(session)]
 
     async def entries(self) -> list[Delivery]:
         """The newest pending and undelivered events."""
@@ -136,7 +137,7 @@ class Notifier:
         self._raiser.on_change(change)
         if isinstance(change, Began) and not change.request.parent:
             for target in self._targets:
-                lane = target.name, target.lane(storable(change.request.session))
+                lane = target.name, target.lane(clip(change.request.session))
                 if target.newest_only and (self._backlog or lane in self._tally.current_lanes):
                     self._queue(partial(outbox_table.outdate, target=lane[0], lane=lane[1], now=self._store.clock()))
 

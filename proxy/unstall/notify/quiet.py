@@ -53,7 +53,9 @@ class QuietWatch:
 
 
 def _quiet_seconds(flow: Flow) -> float:
-    """A request is not quiet while its hedge is at work."""
+    """A request is not quiet while its hedge is at work, or while it waits for its next try."""
+    if flow.next_try:
+        return 0.0
     if flow.since_progress_seconds is None:
         return flow.age_seconds
     answering = [attempt.since_progress_seconds for attempt in flow.attempts if attempt.phase == Phase.STREAMING]

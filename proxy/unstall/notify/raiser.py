@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from msgspec.structs import replace
 
 from unstall.dialects.base import Category
-from unstall.notify.events import EventType, Notification, notification, storable
+from unstall.notify.events import EventType, Notification, notification
 from unstall.notify.quiet import QuietWatch
 from unstall.records.lifecycle import Destination, Finished, Record, Request, Stalled
 from unstall.records.views import Flow
@@ -15,6 +15,7 @@ from unstall.report.status import Began, Cancelled, Change, Failed, ModelChanged
 from unstall.report.store import MAX_CONVERSATIONS, Key, Store
 from unstall.report.text import duration
 from unstall.settings.model import Settings
+from unstall.text import clip
 
 STANDBY_SECONDS = 60.0
 """How long a standby's answer waits for the client's retry. Until then, nothing has failed."""
@@ -128,8 +129,8 @@ class EventRaiser:
                 request,
                 at,
                 news,
-                previous_model=storable(previous),
-                fallback=storable(fallback),
+                previous_model=clip(previous),
+                fallback=clip(fallback),
             )
         )
 
@@ -169,7 +170,7 @@ class EventRaiser:
                 category,
                 kind=failure.kind if category is Category.STALL else None,
                 status=failure.status,
-                error_code=storable(failure.error_code),
+                error_code=clip(failure.error_code),
                 retry_after_seconds=failure.retry_after_seconds,
                 retrying=bool(retrying_seconds),
             )
