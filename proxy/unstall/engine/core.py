@@ -113,7 +113,7 @@ class Engine:
         log.warning("%s", text, extra={"event": "note"})
 
     def open(self, relay: "GuardedStream", incoming: Incoming, call: Call, *, websocket: bool = False) -> Guard:
-        plan, now = self.policy.plan(self._new_id(), incoming, call, websocket=websocket), self.clock.now()
+        plan, now = self.policy.plan(self.new_id(), incoming, call, websocket=websocket), self.clock.now()
         guard: Guard
         if self.settings.watch_only:
             guard = Watcher(self.policy, plan, now)
@@ -133,7 +133,7 @@ class Engine:
         self.clients.pop(client_id, None)
 
     def track(self, tunnel: OpenTunnel) -> str:
-        self._open[flow_id := self._new_id()] = tunnel
+        self._open[flow_id := self.new_id()] = tunnel
         return flow_id
 
     def untrack(self, flow_id: str) -> bool:
@@ -195,7 +195,7 @@ class Engine:
                 continue
             sockets.abort(sockets.client)
 
-    def _new_id(self) -> str:
+    def new_id(self) -> str:
         while (flow_id := secrets.token_hex(4)) in self._open:
             pass
         return flow_id

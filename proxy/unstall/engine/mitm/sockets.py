@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections import defaultdict
 from collections.abc import Callable
+from weakref import WeakKeyDictionary, WeakSet
 
 from mitmproxy.connection import Connection
 from mitmproxy.proxy import events
@@ -45,20 +46,62 @@ class Sockets:
         self.remote = not any(end and parse_ip(end[0]).is_loopback for end in ends)
         self._backlog, self._backlog_since = 0, 0.0
         handler.max_conns = defaultdict(lambda: asyncio.Semaphore(_UPSTREAMS_PER_ADDRESS))
-        handler.drain_writers = self._wait_for_other_side  # type: ignore[method-assign]
+        handler.drain_writers = self.wait_for_other_side  # type: ignore[method-assign]
+        self.client_may_send = asyncio.Event()
+        """Clear it to stop reading from the client, while what it sends has nowhere to go."""
+        self.client_may_send.set()
+        self.paced: WeakSet[Connection] = WeakSet()
+        """Upstream sockets whose writer waits for them by itself, so that the client's reader need not."""
         self._keepalive = keepalive
-        self._not_reading: set[Connection] = set()
+        self._own_keepalive: WeakKeyDictionary[Connection, Keepalive] = WeakKeyDictionary()
+        self._not_reading: WeakSet[Connection] = WeakSet()
 
-    async def _wait_for_other_side(self) -> None:
-        """Backpressure. mitmproxy's also waits for the reader's own socket, which deadlocks two busy directions."""
-        reading = asyncio.current_task()
-        for io in list(self.handler.transports.values()):
-            if io.writer and io.handler is not reading:
-                try:
-                    await io.writer.drain()
-                except OSError as error:
-                    if io.handler:
-                        io.handler.cancel(f"could not send: {error}")
+    async def wait_for_other_side(self) -> None:
+        """Backpressure, after each read: an upstream waits for the client only, and the client for the upstreams.
+
+        mitmproxy waits for every socket. That deadlocks two busy directions, and a dead attempt with an unsent
+        upload would hold up the attempt beside it.
+        """
+        task = asyncio.current_task()
+        transports = self.handler.transports
+        reading = next((conn for conn, io in transports.items() if io.handler is task), self.client)
+        if reading is self.client:
+            await self.client_may_send.wait()
+            for conn in list(transports):
+                if conn is not self.client and conn not in self.paced:
+                    await self.drain(conn)
+        else:
+            await self.drain(self.client)
+        if self._read_ahead(reading):
+            # The next read would not wait, so one busy connection could keep the whole loop.
+            await asyncio.sleep(0)
+
+    async def drain(self, conn: Connection) -> None:
+        io = self.handler.transports.get(conn)
+        if io is None or io.writer is None:
+            return
+        try:
+            await io.writer.drain()
+        except OSError as error:
+            if io.handler and conn not in self.paced:
+                io.handler.cancel(f"could not send: {error}")
+
+    def keep_alive(self, conn: Connection, keepalive: Keepalive) -> list[OSError]:
+        """Have the kernel probe this connection. Returns the errors for the options that it refused."""
+        self._own_keepalive[conn] = keepalive
+        refusals: list[OSError] = []
+        transport = self.transport(conn)
+        if transport is None or transport.is_closing():
+            return refusals
+        for option in tcp.keepalive_options(keepalive):
+            try:
+                transport.get_extra_info("socket").setsockopt(*option)
+            except OSError as error:
+                refusals.append(error)
+        return refusals
+
+    def keepalive_of(self, conn: Connection) -> Keepalive:
+        return self._own_keepalive.get(conn, self._keepalive)
 
     def post(self, event: events.Event) -> None:
         """Hand an event to this connection's layers, in turn with those from its sockets."""
@@ -130,9 +173,12 @@ class Sockets:
         unsent = self.unsent(conn)
         info = self.tcp_info(conn) if unsent else None
         not_reading = info is not None and not info.unacked and info.probes < 2
-        if not_reading != (conn in self._not_reading):
-            self._not_reading ^= {conn}
-            self.ask(conn, lambda sock: tcp.limit_unacknowledged(sock, None if not_reading else self._keepalive))
+        if not_reading and conn not in self._not_reading:
+            self._not_reading.add(conn)
+            self.ask(conn, lambda sock: tcp.limit_unacknowledged(sock, None))
+        elif not not_reading and conn in self._not_reading:
+            self._not_reading.remove(conn)
+            self.ask(conn, lambda sock: tcp.limit_unacknowledged(sock, self.keepalive_of(conn)))
         return unsent
 
     def unread(self, conn: Connection) -> bool:

@@ -7,10 +7,9 @@ from mitmproxy import http
 from mitmproxy.connection import Connection
 from mitmproxy.net.http import url
 from mitmproxy.proxy.layer import CommandGenerator
-from mitmproxy.proxy.layers.http import GetHttpConnection, HttpClient, HttpEvent, RequestHeaders, SendHttp
+from mitmproxy.proxy.layers.http import GetHttpConnection, HttpClient, HttpEvent, HttpStream, RequestHeaders, SendHttp
 
 from unstall.engine.mitm.http1 import UpstreamEndpoint
-from unstall.engine.mitm.tunnel import ConnectStream
 from unstall.engine.net import tcp
 from unstall.engine.net.chain import Parent
 from unstall.records.vocabulary import Kind
@@ -45,7 +44,7 @@ class Upstream:
         layer = self._layer
         self.stream_id = next(layer.attempt_ids)
         layer.streams[self.stream_id] = relay
-        secure = wanted.tls or any(isinstance(above, ConnectStream) for above in layer.context.layers)
+        secure = wanted.tls or any(isinstance(above, HttpStream) for above in layer.context.layers)
         parent = layer.engine.chain.parent_for(wanted.address[0].lower(), wanted.address[1], secure=secure)
         if parent and not secure and "upgrade" not in request.headers:
             # Proxies commonly refuse CONNECT to port 80, so plain HTTP goes to them as a plain request.
