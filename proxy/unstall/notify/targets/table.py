@@ -13,6 +13,7 @@ def configured(settings: Settings, environ: Mapping[str, str]) -> list[NotifyTar
     asked_for = {
         "webhook": settings.notify_url,
         "command": settings.notify_command,
+        "terminal": settings.notify_terminal,
         "superset": any(name.startswith("SUPERSET_") for name in environ),
         "opencode.wake": settings.wake_opencode,
     }
