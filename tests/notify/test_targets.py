@@ -8,8 +8,10 @@ import os
 import shlex
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import pytest
+from standardwebhooks import Webhook, WebhookVerificationError
 
 from tests.notify.rig import answer, eventually, notifying, rows, settings_for, settled
 from unstall.errors import SetupError
@@ -38,6 +40,28 @@ def test_each_try_is_signed_and_has_the_same_key(home, receiver, secret, key):
         assert (
             each.headers["webhook-signature"] == "v1," + base64.b64encode(hmac.digest(key, signed, "sha256")).decode()
         )
+
+
+@pytest.mark.parametrize(("secret", "verifies"), [("whsec_c2VjcmV0cw==", True), ("c2VjcmV0cw==", False)])
+def test_a_secret_is_warned_of_just_if_the_standard_library_rejects_it(home, receiver, caplog, secret, verifies):
+    with notifying(home, notify_url=receiver.url, notify_secret=secret) as rig:
+        assert ("does not start with whsec_" in caplog.text) != verifies
+        rig.fail()
+        assert rig.finish() == 0
+    (sent,) = receiver.requests
+    with nullcontext() if verifies else pytest.raises(WebhookVerificationError):
+        Webhook(secret).verify(sent.body, dict(sent.headers))
+    assert secret not in caplog.text
+
+
+def test_the_text_is_where_slack_and_discord_look_for_it(home, receiver):
+    with notifying(home, notify_url=receiver.url) as rig:
+        rig.fail()
+        rig.fail("\0" * 200, model="\0" * 400)
+        assert rig.finish() == 0
+    usual, long = (each.json for each in receiver.requests)
+    assert usual["content"] == usual["text"] == "opencode ses_1 failed: overloaded, retryable (openai, m)"
+    assert len(long["content"]) == 2000
 
 
 def test_a_success_counts_without_its_body(home, receiver):

@@ -2,6 +2,7 @@
 
 import base64
 import hmac
+import logging
 import os
 import time
 from collections.abc import Mapping
@@ -14,10 +15,19 @@ from unstall.notify.targets.base import NotifyTarget, url_name
 from unstall.notify.targets.http import Endpoint
 from unstall.settings.model import Settings
 
+logger = logging.getLogger(__name__)
+
 _ENCODED = "whsec_"
+MAX_DISCORD_CHARS = 2000
 
 
 def build(settings: Settings, environ: Mapping[str, str]) -> list[NotifyTarget]:
+    if settings.notify_secret and not settings.notify_secret.startswith(_ENCODED):
+        logger.warning(
+            "--notify-secret does not start with whsec_, so its own bytes are the key. The Standard Webhooks "
+            "libraries read a secret as base64, and would reject each signature: give both sides whsec_ and base64",
+            extra={"event": "webhook_secret"},
+        )
     return [Webhook(url, settings, environ) for url in settings.notify_url]
 
 
@@ -31,7 +41,9 @@ class Webhook(NotifyTarget):
         await self._endpoint.prepare()
 
     async def send(self, event: Notification) -> None:
-        body, timestamp = msgspec.json.encode(event), str(int(time.time()))
+        # Slack shows `text`, and Discord `content`.
+        body = msgspec.json.encode(msgspec.to_builtins(event) | {"content": event.text[:MAX_DISCORD_CHARS]})
+        timestamp = str(int(time.time()))
         headers = {"idempotency-key": event.id, "webhook-id": event.id, "webhook-timestamp": timestamp}
         if self._key:
             digest = hmac.digest(self._key, f"{event.id}.{timestamp}.".encode() + body, "sha256")
