@@ -85,7 +85,9 @@ def settled(home, count=1):
 class Rig:
     def __init__(self, portal, settings, environ):
         self.call = portal.call
-        self.store, self.database = Store(), Database(settings.home)
+        self.clock_ahead = 0
+        self.store = Store(lambda: time.time() + self.clock_ahead)
+        self.database = Database(settings.home)
         self.notifier = Notifier(settings, self.store, self.database, environ)
 
     def feed(self, *records):

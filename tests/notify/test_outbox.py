@@ -16,6 +16,7 @@ from unstall.rehearsal.script import Gate, Head, Script, Stop
 from unstall.report.database import Database
 
 SESSIONS = [f"ses_{number}" for number in range(20)]
+FORTY_DAYS = 40 * 86400
 
 
 def heard(receiver):
@@ -188,3 +189,32 @@ def test_with_no_target_the_database_is_read_only_when_someone_asks(home, refusi
         assert not [task for task in tasks if "/unstall/notify/" in task.get_coro().cr_code.co_filename]
         assert rig.notifier.counts() == {}
         assert list(rig.counts().values()) == [(0, 1)]
+
+
+@pytest.mark.parametrize("jump", [FORTY_DAYS, -FORTY_DAYS])
+def test_events_outlast_a_clock_that_jumps_in_a_try_and_back_between_two(home, receiver, quick_retries, jump):
+    gate = Gate()
+    receiver.queue(Script([gate, Head(503)]))
+    receiver.default = answer(503)
+    with notifying(home, notify_url=receiver.url, notify_timeout=60) as rig:
+        rig.fail("a")
+        rig.fail("b")
+        gate.wait_reached()
+        rig.clock_ahead = jump
+        gate.open()
+        rig.fail("c")
+        eventually(lambda: len(receiver.requests) > 2)
+        rig.clock_ahead = 0
+        receiver.default = answer(200)
+        eventually(lambda: len(rows(home, "delivered")) == 3)
+    assert heard(receiver)[-3:] == ["a", "b", "c"]
+
+
+def test_an_event_that_was_put_off_while_the_clock_was_ahead_goes_out_after_a_restart(home, receiver):
+    receiver.queue(answer(429, retry_after="600"))
+    with notifying(home, notify_url=receiver.url) as rig:
+        rig.clock_ahead = FORTY_DAYS
+        rig.fail()
+        eventually(lambda: rows(home)[0].attempts)
+    with notifying(home, notify_url=receiver.url):
+        assert settled(home)[0].state == "delivered"

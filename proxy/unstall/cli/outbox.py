@@ -28,7 +28,7 @@ _COLUMNS: "list[Column[Delivery]]" = [
 _TARGET_SETTINGS = [
     name
     for name, spec in SPECS.items()
-    if spec.group is Group.NOTIFICATIONS and name not in ("notify_on", "failed_after")
+    if spec.group is Group.NOTIFICATIONS and name not in ("notify_on", "failed_after", "quiet_after")
 ]
 
 

@@ -102,7 +102,7 @@ class Notifier:
         with self._locks.announced():
             tasks = [asyncio.create_task(_repeat(self._changed, self._sync, POLL_SECONDS))]
             for target in self._targets:
-                sender = Sender(target, self._outbox, self._locks, self._settings.notify_timeout, self._store.clock)
+                sender = Sender(target, self._outbox, self._locks, self._settings, self._store.clock)
                 tasks.append(
                     asyncio.create_task(_repeat(self._due[target.name], partial(self._send, sender, target.name)))
                 )

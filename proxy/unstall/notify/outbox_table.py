@@ -146,6 +146,17 @@ def settle(
     )
 
 
+def restart_times(
+    db: Connection, target: str, now: float, deadline: float, owned_until: float, changed_after: float
+) -> None:
+    """Time pending rows afresh, since a jump of the clock has made their times meaningless."""
+    db.execute(
+        """UPDATE outbox SET due_at = 0, deadline = ?, owned_until = ?, updated_at = ?
+        WHERE state = 'pending' AND target = ? AND updated_at > ?""",
+        (deadline, owned_until, now, target, changed_after),
+    )
+
+
 def give_up(db: Connection, target: str, reason: str, now: float, *, before: float) -> list[str]:
     """Give up the rows whose deadline lies before a time, and return their events' ids."""
     where, values = "state = 'pending' AND NOT outdated AND target = ? AND deadline <= ?", (target, before)

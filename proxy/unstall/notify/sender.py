@@ -5,14 +5,18 @@ import logging
 import random
 import traceback
 from collections.abc import Callable
+from dataclasses import replace
+from math import inf
 from sqlite3 import Connection
 
 from unstall.notify import outbox_table
+from unstall.notify.clock_jumps import MIN_JUMP_SECONDS, ClockJumps
 from unstall.notify.outbox import Outbox
 from unstall.notify.outbox_table import Claim, DeliveryState
 from unstall.notify.sender_locks import SenderLocks
 from unstall.notify.targets.base import NotifyTarget, NotYet, Refused, Unavailable, Unwanted
 from unstall.report.text import duration
+from unstall.settings.model import Settings
 
 logger = logging.getLogger(__name__)
 
@@ -33,14 +37,16 @@ class Sender:
         target: NotifyTarget,
         outbox: Outbox,
         locks: SenderLocks,
-        timeout_seconds: float,
+        settings: Settings,
         clock: Callable[[], float],
     ) -> None:
         self._target = target
         self._outbox = outbox
         self._locks = locks
-        self._timeout = timeout_seconds
+        self._timeout = settings.notify_timeout
+        self._give_up_seconds = settings.notify_give_up
         self._clock = clock
+        self._jumps = ClockJumps(clock)
 
     async def step(self) -> float | None:
         """Try the next row that is due. Return the seconds until its next try (0 if closed), or None if none is due."""
@@ -59,9 +65,22 @@ class Sender:
         return 0
 
     def _claim(self, db: Connection) -> Claim | None:
-        name, now = self._target.name, self._clock()
-        until = now + self._timeout + CLAIM_MARGIN_SECONDS
-        return outbox_table.claim(db, name, self._locks.owner, self._locks.senders()[name], now, until)
+        name = self._target.name
+        now = self._clock()
+        if self._jumps.seen():
+            self._restart_times(db)
+        else:
+            # Rows from the future are left by a jump that this process did not see.
+            self._restart_times(db, changed_after=now + MIN_JUMP_SECONDS)
+        return outbox_table.claim(db, name, self._locks.owner, self._locks.senders()[name], now, self._claim_ends(now))
+
+    def _claim_ends(self, now: float) -> float:
+        return now + self._timeout + CLAIM_MARGIN_SECONDS
+
+    def _restart_times(self, db: Connection, changed_after: float = -inf) -> None:
+        now = self._clock()
+        deadline = now + self._give_up_seconds
+        outbox_table.restart_times(db, self._target.name, now, deadline, self._claim_ends(now), changed_after)
 
     async def _try(self, claim: Claim) -> None:
         if claim.outdated:
@@ -83,6 +102,9 @@ class Sender:
 
     async def _postpone(self, claim: Claim, cause: Unavailable) -> float:
         now = self._clock()
+        if self._jumps.seen():
+            await self._outbox.write(self._restart_times)
+            claim = replace(claim, deadline=now + self._give_up_seconds)
         if now < claim.deadline:
             delay = min(max(backoff_seconds(claim.attempt), cause.retry_after_seconds), claim.deadline - now)
             level, news = (logging.INFO, "waits") if isinstance(cause, NotYet) else (logging.WARNING, "failed")

@@ -58,7 +58,8 @@ class Wake(NotifyTarget):
     async def send(self, event: Notification) -> None:
         if not event.session or not re.fullmatch(r"[\w-]+", event.session):
             raise Refused("the failed request did not name its conversation; a newer opencode does")
-        if (wait := event.time.timestamp() + (event.retry_after_seconds or 0) - time.time()) > 0:
+        wait = event.time.timestamp() + (event.retry_after_seconds or 0) - time.time()
+        if event.retry_after_seconds and wait > 0:
             raise NotYet("the provider asked for a pause", wait)
         api = await self._api(event.session)
         conversation = await api.look()
