@@ -34,7 +34,7 @@ class Role(Enum):
     PREAMBLE = auto()
     """Opens the answer without adding to it. It carries ids, so a replay must replace it."""
     CONTENT = auto()
-    """Progress. An event that the dialect does not know is content, since providers keep adding them."""
+    """Part of the answer. An event that the dialect does not know is content, since providers keep adding them."""
     MARKER = auto()
     """The answer may be whole, as after a finish reason. A clean end confirms it, and more content reopens it."""
     FINISH = auto()
@@ -75,6 +75,10 @@ class Event:
     """A client could run a tool on seeing this event."""
     ends_block: bool = False
     """It closes a block or an item. Some clients keep those, so their retry is no longer the same request."""
+    adds: bool = False
+    """A marker or a terminator that also carries content."""
+    advances: bool = True
+    """It is progress. Heartbeats, most preambles, trailers and deltas of whitespace are not."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,6 +105,8 @@ class Reader(ABC):
     response_id: str | None = None
     """Set where the provider names the request in the body instead of a header."""
     error: ProviderError | None = None
+    error_message: str | None = None
+    """The provider's own words for `error`. They can echo keys and prompts, so they go only to the client."""
     problem: str | None = None
     """Why the reader gave up, in fixed words that hold nothing from the wire."""
     item_open: bool = False
