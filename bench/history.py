@@ -12,13 +12,16 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from itertools import batched
 from pathlib import Path
 
 from unstall.dialects.base import Category
-from unstall.records.lifecycle import Finished, Request, Step
-from unstall.records.vocabulary import Kind, Outcome
+from unstall.records.lifecycle import AttemptEnded, Destination, Finished, Gap, HedgeEnded, Request, Step
+from unstall.records.vocabulary import AttemptResult, Cause, HedgeResult, Kind, Outcome, Wait
 from unstall.report.database import Database
-from unstall.report.history import table
+from unstall.report.history import gaps, table
+from unstall.report.history.account import Account
+from unstall.report.history.rows import Detail
 
 TARGET_SECONDS = 2.0
 RUNS = 5
@@ -33,8 +36,8 @@ COMMANDS = (
 )
 
 
-def entries(count: int) -> Iterator[table.Entry]:
-    """Half of the requests go to one model, as in real use, and one in fifty stalls."""
+def entries(count: int) -> Iterator[Detail]:
+    """Half of the requests go to one model, as in real use, and one in fifty stalls and is hedged."""
     chance, start = random.Random(1), time.time() - SPAN_SECONDS
     for number in range(count):
         provider, model = MODELS[0] if chance.random() < 0.5 else chance.choice(MODELS)
@@ -67,7 +70,35 @@ def entries(count: int) -> Iterator[table.Entry]:
             max_gap_seconds=gap,
             timeline=(Step(0.1, "connected"), Step(0.4, "head"), Step(gap, "content"), Step(gap + 5, f"end:{outcome}")),
         )
-        yield table.entry(finished)
+        account = Account()
+        account.add(attempt(finished, 1, gap))
+        if stalled:
+            account.add(attempt(finished, 2, gap))
+            account.add(HedgeEnded(request=request, result=HedgeResult.WON, saved_seconds=280))
+        yield account.close(finished)
+
+
+def attempt(finished: Finished, number: int, gap: float) -> AttemptEnded:
+    request = finished.request
+    overtaken = number <= finished.stalls
+    return AttemptEnded(
+        request=request,
+        number=number,
+        cause=Cause.FIRST if number == 1 else Cause.HEDGE,
+        route=Destination(provider=request.provider, host=request.host, port=request.port, model=request.model),
+        result=AttemptResult.STALLED if overtaken else AttemptResult.DELIVERED,
+        kind=Kind.OVERTAKEN if overtaken else None,
+        abandoned=overtaken,
+        started_at=request.started_at,
+        at=finished.at,
+        status=200,
+        provider_request_id=finished.provider_request_id,
+        input_tokens=finished.input_tokens,
+        output_tokens=finished.output_tokens,
+        gaps=(Gap(Wait.START, gap, overtaken), Gap(Wait.TEXT, gap / 4)),
+        peer="192.0.2.1:443",
+        timeline=finished.timeline[:-1],
+    )
 
 
 def measure(home: str, flags: tuple[str, ...]) -> tuple[float, float, bytes]:
@@ -89,7 +120,14 @@ def main(rows: int) -> int:
         database = Database(Path(home))
         with database.connect(table.SCHEMA) as connection, connection:
             connection.execute("BEGIN")
-            table.insert(connection, entries(rows))
+            for batch in batched(entries(rows), 10_000):
+                for detail in batch:
+                    table.insert(connection, detail)
+                gaps.add(connection, (each for detail in batch for each in detail.attempts), time.time())
+            began = time.process_time()
+            known = gaps.load(connection)
+            load_ms = (time.process_time() - began) * 1000
+        print(f"{load_ms:.0f} ms of CPU to load {sum(map(len, known.values()))} gaps at start-up")
         print(f"{rows} rows, {database.path.stat().st_size >> 20} MiB; the median of {RUNS} runs")
         for flags in COMMANDS:
             seconds, cpu, output = measure(home, flags)

@@ -7,6 +7,7 @@ from unstall.notify.notifier import Notifier
 from unstall.records.lifecycle import Record
 from unstall.records.views import Live
 from unstall.report.database import Database
+from unstall.report.history.learning import Learning
 from unstall.report.history.writer import History
 from unstall.report.log_lines import LogLines
 from unstall.report.metrics import Metrics
@@ -22,8 +23,9 @@ class Reporting:
         self._live = live
         self.store = Store()
         self.database = Database(settings.home)
-        self.history = History(settings, self.store, self.database)
-        self.notifier = Notifier(settings, self.store, self.database)
+        self._learning = Learning(self.database, live)
+        self.history = History(settings, self.store, self.database, self._learning.after_write)
+        self.notifier = Notifier(settings, self.store, self.database, flows=live.flows)
         self.metrics = Metrics(live, self.notifier.counts)
         log_lines = LogLines()
         self.store.subscribe(log_lines.on_change)
@@ -48,7 +50,10 @@ class Reporting:
     async def running(self) -> AsyncIterator[None]:
         """Write and deliver in the background. Leaving it writes what is still in memory."""
         try:
-            async with self.history.running(), self.notifier.running():
-                yield
+            async with self.history.running(), self.notifier.running(), self._learning.running():
+                try:
+                    yield
+                finally:
+                    self.database.hurry()
         finally:
             await self.database.close()

@@ -1,37 +1,18 @@
 import asyncio
 import random
 import time
-from contextlib import asynccontextmanager
 
 import pytest
 
+from tests.report.homes import ask, record, reporting_in, until
 from tests.report.making import ScriptedLive, finished, request, stalled, whole
 from unstall.records.lifecycle import Step
 from unstall.report.database import Database
-from unstall.report.history import query, table, writer
+from unstall.report.history import writer
+from unstall.report.history.account import Account
+from unstall.report.history.rows import Point
 from unstall.reporting import Reporting
 from unstall.settings.model import Settings
-
-
-@asynccontextmanager
-async def reporting_in(home, **settings):
-    reporting = Reporting(Settings(home=home, notify_superset=False, **settings), ScriptedLive())
-    async with reporting.running():
-        yield reporting
-
-
-def record(home, records, **settings):
-    async def main():
-        async with reporting_in(home, **settings) as reporting:
-            for each in records:
-                reporting.emit(each)
-
-    asyncio.run(main())
-
-
-def ask(home, **filters):
-    with Database(home).connect(table.SCHEMA) as connection:
-        return query.answer(connection, query.parse(filters))
 
 
 def test_a_request_is_stored_with_its_timeline_by_the_time_the_proxy_ends(tmp_path):
@@ -39,7 +20,7 @@ def test_a_request_is_stored_with_its_timeline_by_the_time_the_proxy_ends(tmp_pa
     ended = finished(request(drill=True), "stall", at=float(int(time.time())), timeline=timeline, max_gap_seconds=9.0)
     record(tmp_path, [ended])
     [entry] = ask(tmp_path)
-    assert entry == table.entry(ended)
+    assert entry == Account().close(ended).request
     assert (entry.drill, entry.timeline[1].what, entry.healthy_gap_seconds) == (True, "stall:idle", None)
 
 
@@ -55,7 +36,7 @@ def test_the_timeline_shows_where_a_silence_began(tmp_path):
 def test_a_cut_in_mid_flow_has_no_silence_before_it(tmp_path):
     made = request()
     record(tmp_path, [stalled(made), finished(made, "stall", timeline=(Step(1, "content"), Step(8, "stall:cut")))])
-    assert ask(tmp_path)[0].timeline[1] == table.Point(8, "last_byte")
+    assert ask(tmp_path)[0].timeline[1] == Point(8, "last_byte")
 
 
 def test_model_changes_and_side_requests_are_marked(tmp_path):
@@ -123,12 +104,6 @@ def test_strange_values_from_the_wire_cost_no_row(tmp_path):
     assert [(entry.session, entry.input_tokens) for entry in ask(tmp_path)] == [("main", None), ("a\\udcff\0b", None)]
 
 
-async def until(condition):
-    async with asyncio.timeout(30):
-        while not condition():
-            await asyncio.sleep(0.01)
-
-
 def test_a_damaged_database_is_reported_once_and_writing_resumes_once_it_is_moved(tmp_path, caplog, monkeypatch):
     monkeypatch.setattr(writer, "RETRY_SECONDS", 0.01)
     monkeypatch.setattr(writer, "MAX_WAITING", 3)
@@ -163,7 +138,7 @@ def test_a_full_disk_is_reported_and_status_carries_on(tmp_path, caplog, monkeyp
 
     async def main():
         async with reporting_in(tmp_path) as reporting:
-            for each in [record for _ in range(500) for record in whole("auth")]:
+            for each in [made for _ in range(500) for made in whole("auth")]:
                 reporting.emit(each)
             await until(lambda: reporting.history.problem)
             return reporting.status()

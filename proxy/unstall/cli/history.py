@@ -11,13 +11,14 @@ from unstall.errors import SetupError
 from unstall.settings.model import Settings
 
 if TYPE_CHECKING:
-    from unstall.report.history.query import Query, Summary
-    from unstall.report.history.table import Entry
+    from unstall.report.history.query import Query
+    from unstall.report.history.rows import StoredRequest
+    from unstall.report.history.summary import Summary
 
 _COLOURS = {"rescued": "green", "aborted": "red", "provider_error": "red", "cancelled": "dim"}
 
 
-def _notes(entry: "Entry") -> str:
+def _notes(entry: "StoredRequest") -> str:
     notes = (
         entry.drill and "drill",
         entry.side and "side request",
@@ -26,7 +27,7 @@ def _notes(entry: "Entry") -> str:
     return ", ".join(note for note in notes if note)
 
 
-_ENTRIES: list[Column["Entry"]] = [
+_ENTRIES: list[Column["StoredRequest"]] = [
     Column("ENDED", lambda entry: clock(entry.at)),
     Column("ID", lambda entry: entry.id),
     Column("AGENT", lambda entry: entry.agent),
@@ -98,22 +99,24 @@ def _parse(given: Mapping[str, str]) -> "Query":
         raise SetupError(f"--{error}") from None
 
 
-def _fetch(settings: Settings, given: Mapping[str, str]) -> "list[Entry] | list[Summary]":
+def _fetch(settings: Settings, given: Mapping[str, str]) -> "list[StoredRequest] | list[Summary]":
     """The database outlives the proxies, so it is read directly unless `--admin` names one."""
     from urllib.parse import urlencode
 
     from unstall.admin import client
     from unstall.report.database import Database
-    from unstall.report.history import query, table
+    from unstall.report.history import query, rows, summary, table
 
     asked = _parse(given)
     if client.by_flag(settings):
         route = f"/api/history?{urlencode(given, errors='backslashreplace')}"
         if asked.summary:
-            return client.gather(settings, route, query.Summary)
-        return client.gather(settings, route, table.Entry)
+            return client.gather(settings, route, summary.Summary)
+        return client.gather(settings, route, rows.StoredRequest)
     database = Database(settings.home)
     if not database.exists():
         return []
     with database.connect(table.SCHEMA) as connection:
-        return query.answer(connection, asked)
+        if asked.summary:
+            return summary.summarise(connection, asked)
+        return query.latest(connection, asked)

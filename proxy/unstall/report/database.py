@@ -1,10 +1,12 @@
 """The SQLite file under `--home`, which several processes share.
 
 Each part (history, the outbox) owns its tables and its own list of migrations, and `schema_versions` says how far
-each has come. A part that a newer release has migrated is refused before anything is written.
+each has come. The row `PART` has the version that a release must know to use the part, and an older release refuses it
+before anything is written. The row `PART.latest` has the last migration made, if that one only added things.
 """
 
 import asyncio
+import math
 import os
 import sqlite3
 import time
@@ -12,6 +14,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from unstall.ca.home import PRIVATE, private_folder
@@ -19,6 +22,10 @@ from unstall.errors import SetupError
 
 FILE_NAME = "unstall.db"
 BUSY_SECONDS = 5.0
+EXIT_BUSY_SECONDS = 1.0
+# Nothing can interrupt SQLite's own wait for a lock, so it is given this much at a time.
+_BUSY_STEP_SECONDS = 0.05
+_READING_THREADS = 4
 # After a burst, SQLite cuts its write-ahead log back to this size.
 WAL_BYTES = 16 << 20
 
@@ -32,17 +39,22 @@ class Schema:
     part: str
     migrations: tuple[tuple[str, ...], ...]
     """The statements that lead to each version. Once released, an entry never changes: append another."""
+    oldest_compatible: int | None = None
+    """The later migrations only add things, so a release of this version can go on using the file beside us."""
 
 
 class Database:
-    """Nothing is opened before its first use. Every method but `close` can raise DatabaseError."""
+    """Nothing is opened before its first use. `write`, `read` and `connect` can raise DatabaseError."""
 
     def __init__(self, home: Path) -> None:
         self._home = home
         self.path = home / PRIVATE / FILE_NAME
         self._worker: ThreadPoolExecutor | None = None
+        # Not asyncio's default pool, which name lookups that hang can fill.
+        self._readers = ThreadPoolExecutor(_READING_THREADS, "unstall-database-read")
         self._connection: sqlite3.Connection | None = None
         self._inode = 0
+        self._exit_deadline = math.inf
 
     def exists(self) -> bool:
         return os.path.exists(self.path)
@@ -50,25 +62,29 @@ class Database:
     async def write[T](self, schema: Schema, work: Callable[[sqlite3.Connection], T]) -> T:
         """Run `work` off the loop, in one transaction that holds the write lock. Calls run in order."""
         self._worker = self._worker or ThreadPoolExecutor(1, "unstall-database")
-        return await asyncio.get_running_loop().run_in_executor(self._worker, self._write, schema, work)
+        write = partial(self._write, schema, work)
+        return await asyncio.get_running_loop().run_in_executor(self._worker, self._once_unlocked, write)
 
     async def read[T](self, schema: Schema, work: Callable[[sqlite3.Connection], T]) -> T:
         """Run `work` off the loop, on a connection of its own, so that a long query holds up no write."""
 
-        def run() -> T:
-            with self.connect(schema) as connection:
+        def read() -> T:
+            with closing(self._open_migrated(schema)) as connection:
                 return work(connection)
 
-        return await asyncio.to_thread(run)
+        return await asyncio.get_running_loop().run_in_executor(self._readers, self._once_unlocked, read)
 
     @contextmanager
     def connect(self, schema: Schema) -> Iterator[sqlite3.Connection]:
         """A blocking connection in autocommit mode, for commands."""
-        with self._explained(), closing(self._open(schema)) as connection:
-            if self._version(connection, schema) < len(schema.migrations):
-                with _transaction(connection):
-                    self._migrate(connection, schema)
+        connection = self._once_unlocked(partial(self._open_migrated, schema))
+        with self._explained(), closing(connection):
+            connection.execute(f"PRAGMA busy_timeout = {round(BUSY_SECONDS * 1000)}")
             yield connection
+
+    def hurry(self) -> None:
+        """The process is ending: all waits for a lock, present and future, share one short allowance."""
+        self._exit_deadline = min(self._exit_deadline, time.monotonic() + EXIT_BUSY_SECONDS)
 
     async def close(self) -> None:
         """Wait for the writes that are under way."""
@@ -78,21 +94,33 @@ class Database:
             worker.shutdown(wait=False)
             await closed
 
-    def _write[T](self, schema: Schema, work: Callable[[sqlite3.Connection], T]) -> T:
+    def _once_unlocked[T](self, use: Callable[[], T]) -> T:
+        """This also covers the switch to WAL, for which SQLite does not wait, though new processes race to make it."""
+        deadline = time.monotonic() + BUSY_SECONDS
         with self._explained():
-            try:
-                # SQLite would go on writing to a file that its user has deleted.
-                if self._connection and not (self.exists() and self.path.stat().st_ino == self._inode):
-                    self._disconnect()
-                if not self._connection:
-                    self._connection = self._open(schema)
-                    self._inode = self.path.stat().st_ino
-                with _transaction(self._connection):
-                    self._migrate(self._connection, schema)
-                    return work(self._connection)
-            except sqlite3.Error:
+            while True:
+                try:
+                    return use()
+                except sqlite3.OperationalError as error:
+                    out_of_time = time.monotonic() > min(deadline, self._exit_deadline)
+                    if _code(error) != sqlite3.SQLITE_BUSY or out_of_time:
+                        raise
+                time.sleep(_BUSY_STEP_SECONDS / 5)
+
+    def _write[T](self, schema: Schema, work: Callable[[sqlite3.Connection], T]) -> T:
+        try:
+            # SQLite would go on writing to a file that its user has deleted.
+            if self._connection and not (self.exists() and self.path.stat().st_ino == self._inode):
                 self._disconnect()
-                raise
+            if not self._connection:
+                self._connection = self._open(schema)
+                self._inode = self.path.stat().st_ino
+            with _transaction(self._connection):
+                self._migrate(self._connection, schema)
+                return work(self._connection)
+        except sqlite3.Error:
+            self._disconnect()
+            raise
 
     def _disconnect(self) -> None:
         connection, self._connection = self._connection, None
@@ -104,10 +132,12 @@ class Database:
             private_folder(self._home)
         except SetupError as error:
             raise DatabaseError(str(error)) from error
-        connection = sqlite3.connect(self.path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+        connection = sqlite3.connect(
+            self.path, timeout=_BUSY_STEP_SECONDS, isolation_level=None, check_same_thread=False
+        )
         try:
             self._version(connection, schema)
-            _use_wal(connection)
+            connection.execute("PRAGMA journal_mode = WAL").fetchall()
             connection.execute("PRAGMA synchronous = NORMAL")
             connection.execute(f"PRAGMA journal_size_limit = {WAL_BYTES}")
             # A container's root can be read-only, with no folder for temporary files.
@@ -117,17 +147,28 @@ class Database:
             raise
         return connection
 
+    def _open_migrated(self, schema: Schema) -> sqlite3.Connection:
+        connection = self._open(schema)
+        try:
+            if self._version(connection, schema) < len(schema.migrations):
+                with _transaction(connection):
+                    self._migrate(connection, schema)
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
     def _version(self, connection: sqlite3.Connection, schema: Schema) -> int:
         if not connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'schema_versions'").fetchall():
             return 0
-        rows = connection.execute("SELECT version FROM schema_versions WHERE part = ?", (schema.part,)).fetchall()
-        version = int(rows[0][0]) if rows else 0
-        if version > len(schema.migrations):
+        versions: dict[str, int] = dict(connection.execute("SELECT part, version FROM schema_versions"))
+        required = versions.get(schema.part, 0)
+        if required > len(schema.migrations):
             raise DatabaseError(
-                f"{self.path} has {schema.part} version {version}, and this release reads up to "
+                f"{self.path} has {schema.part} version {required}, and this release reads up to "
                 f"{len(schema.migrations)}; upgrade unstall, or use another --home"
             )
-        return version
+        return max(required, versions.get(f"{schema.part}.latest", 0))
 
     def _migrate(self, connection: sqlite3.Connection, schema: Schema) -> None:
         if not (pending := schema.migrations[self._version(connection, schema) :]):
@@ -136,7 +177,11 @@ class Database:
         for migration in pending:
             for statement in migration:
                 connection.execute(statement)
-        connection.execute("REPLACE INTO schema_versions VALUES (?, ?)", (schema.part, len(schema.migrations)))
+        latest = len(schema.migrations)
+        versions = {schema.part: latest}
+        if schema.oldest_compatible:
+            versions = {schema.part: schema.oldest_compatible, f"{schema.part}.latest": latest}
+        connection.executemany("REPLACE INTO schema_versions VALUES (?, ?)", versions.items())
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -161,19 +206,6 @@ def _fix(error: sqlite3.Error) -> str:
         case sqlite3.SQLITE_BUSY | sqlite3.SQLITE_LOCKED:
             return "close the program that holds its lock"
     return "check its permissions, or choose another --home"
-
-
-def _use_wal(connection: sqlite3.Connection) -> None:
-    """SQLite's busy timeout does not cover the switch, which several new processes can try at once."""
-    deadline = time.monotonic() + BUSY_SECONDS
-    while True:
-        try:
-            connection.execute("PRAGMA journal_mode = WAL").fetchall()
-            return
-        except sqlite3.OperationalError as error:
-            if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                raise
-            time.sleep(0.02)
 
 
 @contextmanager

@@ -20,7 +20,7 @@ from unstall.report.text import escape
 
 MAX_WAITING_LINES = 10_000
 MAX_FILE_BYTES = 16 << 20
-FLUSH_SECONDS = 2.0
+FLUSH_SECONDS = 1.0
 
 
 def configure(log_format: str, file: Path | None) -> None:
@@ -110,6 +110,8 @@ class _Writer(logging.Handler):
         self._overflowed = 0
         self._unwritten = 0
         self._confessed = 0
+        self._last_flush = threading.Event()
+        self._last_flush.set()
         self._thread = threading.Thread(target=self._run, name="unstall-log", daemon=True)
         self._thread.start()
 
@@ -120,16 +122,20 @@ class _Writer(logging.Handler):
         try:
             self._waiting.put(self.format(record))
         except Exception:
-            self.handleError(record)
+            # `handleError` would print the line's arguments, and block on a full stderr.
+            place = f"{record.filename}:{record.lineno}"
+            self._waiting.put(self.format(_notice("reporter_bug", f"a bug spoilt the log line at {place}")))
 
     def flush(self) -> None:
-        if self._thread.is_alive():
-            self._waiting.put(written := threading.Event())
-            written.wait(FLUSH_SECONDS)
+        """A reader that has let one flush run out is not waited for again until it has caught up."""
+        if self._thread.is_alive() and self._last_flush.is_set():
+            self._last_flush = threading.Event()
+            self._waiting.put(self._last_flush)
+            self._last_flush.wait(FLUSH_SECONDS)
 
     def close(self) -> None:
+        self.flush()
         self._waiting.put(None)
-        self._thread.join(FLUSH_SECONDS)
         super().close()
 
     def _run(self) -> None:
@@ -139,8 +145,8 @@ class _Writer(logging.Handler):
             elif not self._write(item):
                 self._unwritten += 1
             elif lost := self._overflowed + self._unwritten - self._confessed:
-                notice = {"levelname": "ERROR", "event": "log_lost", "msg": f"{lost} log lines could not be written"}
-                if self._write(self.format(logging.makeLogRecord(notice))):
+                notice = _notice("log_lost", f"{lost} log lines could not be written")
+                if self._write(self.format(notice)):
                     self._confessed += lost
 
     def _write(self, line: str) -> bool:
@@ -153,6 +159,10 @@ class _Writer(logging.Handler):
                 _to_stderr(f"unstall: cannot write the log to {self._file}: {error.strerror}")
             return False
         return True
+
+
+def _notice(event: str, words: str) -> logging.LogRecord:
+    return logging.makeLogRecord({"levelname": "ERROR", "event": event, "msg": words})
 
 
 def _append(file: Path, text: str) -> None:

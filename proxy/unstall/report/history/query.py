@@ -1,16 +1,17 @@
-"""Read the history: the latest requests, or a summary for each provider and model."""
+"""The filters of the history, and the requests that they find."""
 
-import math
 import sqlite3
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from datetime import datetime
 from typing import Any
 
 from msgspec import Struct
 
 from unstall.records.vocabulary import Outcome
-from unstall.report.history.table import COLUMNS, Entry, from_row
+from unstall.report.history import rows, table
+from unstall.report.history.rows import Detail, StoredAttempt, StoredHedge, StoredRequest
 from unstall.report.text import encodable
 from unstall.settings import values
 
@@ -26,20 +27,6 @@ class Query(Struct, frozen=True, kw_only=True):
     stalled: bool = False
     limit: int = 50
     summary: bool = False
-
-
-class Summary(Struct, frozen=True, kw_only=True):
-    """Drills are left out. The gaps are each whole answer's longest silence."""
-
-    provider: str
-    model: str | None
-    requests: int
-    stalled: int
-    rescued: int
-    stall_rate: float
-    gap_p50_seconds: float | None
-    gap_p99_seconds: float | None
-    gap_max_seconds: float | None
 
 
 def _moment(text: str) -> float:
@@ -83,64 +70,46 @@ def parse(given: Mapping[str, str]) -> Query:
     return Query(**parsed)
 
 
-def answer(connection: sqlite3.Connection, query: Query) -> list[Entry] | list[Summary]:
-    return summarise(connection, query) if query.summary else latest(connection, query)
-
-
-def latest(connection: sqlite3.Connection, query: Query) -> list[Entry]:
+def latest(connection: sqlite3.Connection, query: Query) -> list[StoredRequest]:
     """Newest first."""
-    where, arguments = _where(query)
+    where, arguments = conditions(query)
     index = "history_stalled" if query.stalled else "history_by_time"
-    select = f"SELECT {COLUMNS} FROM history INDEXED BY {index} WHERE {where} ORDER BY at DESC, seq DESC LIMIT ?"
-    return [from_row(row) for row in connection.execute(select, (*arguments, query.limit))]
+    source = f"FROM history INDEXED BY {index} WHERE {where} ORDER BY at DESC, seq DESC LIMIT ?"
+    return table.select(connection, StoredRequest, source, (*arguments, query.limit))
 
 
-def summarise(connection: sqlite3.Connection, query: Query) -> list[Summary]:
-    """The busiest first. Percentiles are exact, by nearest rank."""
-    where, arguments = _where(query)
-    source = f"FROM history INDEXED BY history_gaps WHERE {where} AND NOT drill"
-
-    def gap(provider: str, model: str | None, count: int, fraction: float) -> float | None:
-        if not count:
+def detail(connection: sqlite3.Connection, request_id: str) -> Detail | None:
+    """The newest request with that id. Ids have no index, as the one that is asked for is nearly always recent."""
+    with snapshot(connection):
+        newest = "SELECT seq FROM history WHERE id = ? ORDER BY seq DESC LIMIT 1"
+        seq = connection.execute(newest, (encodable(request_id),)).fetchone()
+        if not seq:
             return None
-        select = (
-            f"SELECT healthy_gap_seconds {source} AND provider = ? AND model IS ? AND healthy_gap_seconds NOT NULL "
-            "ORDER BY healthy_gap_seconds DESC LIMIT 1 OFFSET ?"
-        )
-        longer = count - math.ceil(count * fraction)
-        return float(connection.execute(select, (*arguments, provider, model, longer)).fetchone()[0])
-
-    # One snapshot, or a write between two queries would shift the ranks.
-    connection.execute("BEGIN")
-    with connection:
-        groups = connection.execute(
-            "SELECT provider, model, count(*), sum(stalls > 0), sum(outcome = 'rescued'), count(healthy_gap_seconds) "
-            f"{source} GROUP BY provider, model ORDER BY count(*) DESC, provider, model",
-            arguments,
-        ).fetchall()
-        return [
-            Summary(
-                provider=provider,
-                model=model,
-                requests=requests,
-                stalled=stalled,
-                rescued=rescued,
-                stall_rate=stalled / requests,
-                gap_p50_seconds=gap(provider, model, whole, 0.5),
-                gap_p99_seconds=gap(provider, model, whole, 0.99),
-                gap_max_seconds=gap(provider, model, whole, 1),
-            )
-            for provider, model, requests, stalled, rescued, whole in groups
-        ]
+        [request] = table.select(connection, StoredRequest, "FROM history WHERE seq = ?", seq)
+        attempts = table.select(connection, StoredAttempt, "FROM attempts WHERE request_seq = ? ORDER BY number", seq)
+        hedges = table.select(connection, StoredHedge, "FROM hedges WHERE request_seq = ? ORDER BY rowid", seq)
+    return rows.detail(request, attempts, hedges)
 
 
-def _where(query: Query) -> tuple[str, list[object]]:
+def conditions(query: Query) -> tuple[str, list[object]]:
+    """A WHERE clause for the table `history`, and its arguments."""
     tests = {
-        "at >= ?": query.since,
-        "at <= ?": query.until,
-        "provider = ?": query.provider,
-        "model = ?": query.model,
-        "outcome = ?": query.outcome,
+        "history.at >= ?": query.since,
+        "history.at <= ?": query.until,
+        "history.provider = ?": query.provider,
+        "history.model = ?": query.model,
+        "history.outcome = ?": query.outcome,
     }
     given = {test: value for test, value in tests.items() if value is not None}
     return " AND ".join(["stalls > 0" if query.stalled else "TRUE", *given]), list(given.values())
+
+
+@contextmanager
+def snapshot(connection: sqlite3.Connection) -> Iterator[None]:
+    """The queries inside all see the same rows, whatever is written meanwhile. It can be nested."""
+    connection.execute("SAVEPOINT snapshot")
+    try:
+        yield
+    finally:
+        if connection.in_transaction:
+            connection.execute("RELEASE snapshot")

@@ -1,159 +1,115 @@
-"""The stored form of a finished request."""
+"""The history's tables, and the way in and out of them."""
 
-import json
-import math
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Mapping, Sequence
 
 import msgspec
 from msgspec import Struct
 
-from unstall.records.lifecycle import Finished, Step
-from unstall.records.vocabulary import Outcome
 from unstall.report.database import Schema
+from unstall.report.history.rows import Detail
 from unstall.report.text import encodable
 
-SCHEMA = Schema(
-    "history",
-    (
-        (
-            """CREATE TABLE history (
-                seq INTEGER PRIMARY KEY, id TEXT NOT NULL, at REAL NOT NULL,
-                agent TEXT NOT NULL, session TEXT, parent TEXT,
-                provider TEXT NOT NULL, host TEXT NOT NULL, dialect TEXT NOT NULL, model TEXT,
-                outcome TEXT NOT NULL, category TEXT, kind TEXT, stalls INTEGER NOT NULL, attempts INTEGER NOT NULL,
-                status INTEGER, error_code TEXT, provider_request_id TEXT,
-                input_tokens INTEGER, output_tokens INTEGER, bytes INTEGER NOT NULL,
-                duration_seconds REAL NOT NULL, first_content_seconds REAL, healthy_gap_seconds REAL,
-                side INTEGER NOT NULL, drill INTEGER NOT NULL, previous_model TEXT, timeline TEXT NOT NULL
-            )""",
-            "CREATE INDEX history_by_time ON history (at)",
-            "CREATE INDEX history_stalled ON history (at) WHERE stalls > 0",
-            # It holds all that the summary reads, with each model's gaps in order, so nothing is sorted.
-            "CREATE INDEX history_gaps ON history (provider, model, healthy_gap_seconds, at, outcome, stalls, drill)",
-        ),
-    ),
+_VERSION_1 = (
+    """CREATE TABLE history (
+        seq INTEGER PRIMARY KEY, id TEXT NOT NULL, at REAL NOT NULL,
+        agent TEXT NOT NULL, session TEXT, parent TEXT,
+        provider TEXT NOT NULL, host TEXT NOT NULL, dialect TEXT NOT NULL, model TEXT,
+        outcome TEXT NOT NULL, category TEXT, kind TEXT, stalls INTEGER NOT NULL, attempts INTEGER NOT NULL,
+        status INTEGER, error_code TEXT, provider_request_id TEXT,
+        input_tokens INTEGER, output_tokens INTEGER, bytes INTEGER NOT NULL,
+        duration_seconds REAL NOT NULL, first_content_seconds REAL, healthy_gap_seconds REAL,
+        side INTEGER NOT NULL, drill INTEGER NOT NULL, previous_model TEXT, timeline TEXT NOT NULL
+    )""",
+    "CREATE INDEX history_by_time ON history (at)",
+    "CREATE INDEX history_stalled ON history (at) WHERE stalls > 0",
+    # It holds all that the summary reads, with each model's gaps in order, so nothing is sorted.
+    "CREATE INDEX history_gaps ON history (provider, model, healthy_gap_seconds, at, outcome, stalls, drill)",
 )
-_SAME_MOMENT_SECONDS = 0.01
+# Nothing here reads or rewrites a row, so a full history migrates as quickly as an empty one.
+_VERSION_2 = (
+    "ALTER TABLE history ADD COLUMN port INTEGER",
+    "ALTER TABLE history ADD COLUMN path TEXT",
+    "ALTER TABLE history ADD COLUMN hedges INTEGER NOT NULL DEFAULT 0",
+    "ALTER TABLE history ADD COLUMN fallback_host TEXT",
+    "ALTER TABLE history ADD COLUMN fallback_model TEXT",
+    "ALTER TABLE history ADD COLUMN from_standby INTEGER NOT NULL DEFAULT 0",
+    "ALTER TABLE history ADD COLUMN shutdown INTEGER NOT NULL DEFAULT 0",
+    """CREATE TABLE attempts (
+        request_seq INTEGER NOT NULL, number INTEGER NOT NULL, cause TEXT NOT NULL, result TEXT NOT NULL,
+        provider TEXT NOT NULL, host TEXT NOT NULL, port INTEGER NOT NULL, model TEXT, fallback INTEGER NOT NULL,
+        started_utc TEXT NOT NULL, ended_utc TEXT NOT NULL, duration_seconds REAL NOT NULL,
+        kind TEXT, category TEXT, status INTEGER, error_code TEXT, provider_request_id TEXT,
+        input_tokens INTEGER, output_tokens INTEGER, bytes INTEGER NOT NULL, abandoned INTEGER NOT NULL,
+        peer TEXT, tcp TEXT, gaps TEXT NOT NULL, timeline TEXT NOT NULL
+    )""",
+    "CREATE INDEX attempts_by_request ON attempts (request_seq)",
+    "CREATE TABLE hedges (request_seq INTEGER NOT NULL, result TEXT NOT NULL, saved_seconds REAL)",
+    "CREATE INDEX hedges_by_request ON hedges (request_seq)",
+    # A trigger, so that it also holds when a release of version 1 does the pruning.
+    """CREATE TRIGGER history_pruned AFTER DELETE ON history BEGIN
+        DELETE FROM attempts WHERE request_seq = old.seq;
+        DELETE FROM hedges WHERE request_seq = old.seq;
+    END""",
+    """CREATE TABLE recent_gaps (
+        seq INTEGER PRIMARY KEY, at REAL NOT NULL, provider TEXT NOT NULL,
+        host TEXT NOT NULL, port INTEGER NOT NULL, model TEXT NOT NULL, wait TEXT NOT NULL, samples BLOB NOT NULL,
+        UNIQUE (host, port, model, wait)
+    )""",
+)
+SCHEMA = Schema("history", (_VERSION_1, _VERSION_2), oldest_compatible=1)
+
+# The columns that hold a JSON list of lists, with the names of each inner list's items.
+_LISTS: Mapping[str, tuple[str, ...]] = {"timeline": ("seconds", "what"), "gaps": ("wait", "seconds", "cut_short")}
 _LARGEST_INTEGER = (1 << 63) - 1
 
 
-class Point(Struct, frozen=True):
-    seconds: float
-    what: str
+def insert(connection: sqlite3.Connection, detail: Detail) -> None:
+    seq = _insert(connection, "history", detail.request)
+    for attempt in detail.attempts:
+        _insert(connection, "attempts", attempt, request_seq=seq)
+    for hedge in detail.hedges:
+        _insert(connection, "hedges", hedge, request_seq=seq)
 
 
-class Entry(Struct, frozen=True, kw_only=True):
-    """The fields are the table's columns."""
-
-    id: str
-    at: float
-    agent: str
-    session: str | None
-    parent: str | None
-    provider: str
-    host: str
-    dialect: str
-    model: str | None
-    outcome: str
-    category: str | None
-    kind: str | None
-    stalls: int
-    attempts: int
-    status: int | None
-    error_code: str | None
-    provider_request_id: str | None
-    input_tokens: int | None
-    output_tokens: int | None
-    bytes: int
-    duration_seconds: float
-    first_content_seconds: float | None
-    healthy_gap_seconds: float | None
-    """The longest silence, if the answer arrived whole."""
-    side: bool
-    drill: bool
-    previous_model: str | None
-    """Set on the request that changed its conversation's model."""
-    timeline: tuple[Point, ...]
+def select[T: Struct](
+    connection: sqlite3.Connection, shape: type[T], source: str, arguments: Sequence[object]
+) -> list[T]:
+    """`source` is the statement from its FROM on."""
+    columns = shape.__struct_fields__
+    found = []
+    for row in connection.execute(f"SELECT {', '.join(columns)} {source}", arguments):
+        fields = {column: _loaded(column, value) for column, value in zip(columns, row, strict=True)}
+        found.append(msgspec.convert(fields, shape, strict=False))
+    return found
 
 
-COLUMNS = ", ".join(Entry.__struct_fields__)
-
-
-def entry(
-    finished: Finished, *, side: bool = False, previous_model: str | None = None, silences: Sequence[float] = ()
-) -> Entry:
-    """`silences` has the length of the silence before each verdict."""
-    request = finished.request
-    whole = finished.outcome in (Outcome.OK, Outcome.RESCUED)
-    return Entry(
-        id=request.id,
-        at=finished.at,
-        agent=request.agent,
-        session=request.session,
-        parent=request.parent,
-        provider=request.provider,
-        host=request.host,
-        dialect=request.dialect,
-        model=request.model,
-        outcome=finished.outcome,
-        category=finished.category,
-        kind=finished.kind,
-        stalls=finished.stalls,
-        attempts=finished.attempts,
-        status=finished.status,
-        error_code=finished.error_code,
-        provider_request_id=finished.provider_request_id,
-        input_tokens=finished.input_tokens,
-        output_tokens=finished.output_tokens,
-        bytes=finished.bytes,
-        duration_seconds=finished.duration_seconds,
-        first_content_seconds=finished.first_content_seconds,
-        healthy_gap_seconds=finished.max_gap_seconds if whole else None,
-        side=side,
-        drill=request.drill,
-        previous_model=previous_model,
-        timeline=tuple(_timeline(finished.timeline, iter(silences))),
-    )
-
-
-def _timeline(steps: Iterable[Step], silences: Iterator[float]) -> Iterator[Point]:
-    """Add where each stall began, since a verdict comes long after the last byte."""
-    previous = 0.0
-    for step in steps:
-        if step.what.startswith("stall:") and previous < (began := step.seconds - next(silences, math.inf)):
-            yield Point(round(began, 3), "last_byte")
-        yield Point(round(step.seconds, 3), step.what)
-        previous = step.seconds + _SAME_MOMENT_SECONDS
-
-
-def insert(connection: sqlite3.Connection, entries: Iterable[Entry]) -> None:
-    marks = ", ".join("?" * len(Entry.__struct_fields__))
-    rows = ([_storable(value) for value in msgspec.structs.astuple(each)] for each in entries)
-    connection.executemany(f"INSERT INTO history ({COLUMNS}) VALUES ({marks})", rows)
-
-
-def prune(connection: sqlite3.Connection, *, before: float, keep: int, most: int) -> None:
-    """Delete at most `most` rows for each limit, so that a lowered limit never holds the lock for long."""
-    delete = "DELETE FROM history WHERE seq IN (SELECT seq FROM history WHERE {} LIMIT ?)"
-    connection.execute(delete.format("at < ?"), (before, most))
-    connection.execute(delete.format("seq <= (SELECT max(seq) FROM history) - ?"), (keep, most))
-
-
-def from_row(row: Sequence[object]) -> Entry:
-    fields = dict(zip(Entry.__struct_fields__, row, strict=True))
-    timeline = [{"seconds": seconds, "what": what} for seconds, what in json.loads(str(fields["timeline"]))]
-    return msgspec.convert(fields | {"timeline": timeline}, Entry, strict=False)
+def _insert(connection: sqlite3.Connection, table: str, row: Struct, **more: object) -> int | None:
+    fields = msgspec.structs.asdict(row) | more
+    marks = ", ".join("?" * len(fields))
+    values = [_storable(value) for value in fields.values()]
+    return connection.execute(f"INSERT INTO {table} ({', '.join(fields)}) VALUES ({marks})", values).lastrowid
 
 
 def _storable(value: object) -> object:
     """Nothing from the wire may make a whole batch fail."""
-    if isinstance(value, str):
-        return encodable(value)
-    if isinstance(value, float):
-        return round(value, 3)
-    if isinstance(value, tuple):
-        return msgspec.json.encode([(point.seconds, point.what) for point in value]).decode()
-    if isinstance(value, int) and abs(value) > _LARGEST_INTEGER:
-        return None
+    match value:
+        case str():
+            return encodable(value)
+        case float():
+            return round(value, 3)
+        case int() if abs(value) > _LARGEST_INTEGER:
+            return None
+        case tuple():
+            return msgspec.json.encode([msgspec.structs.astuple(item) for item in value]).decode()
+        case Struct():
+            return msgspec.json.encode(value).decode()
+    return value
+
+
+def _loaded(column: str, value: str | float | None) -> object:
+    if column in _LISTS:
+        return [dict(zip(_LISTS[column], item, strict=True)) for item in msgspec.json.decode(str(value))]
+    if column == "tcp" and value:
+        return msgspec.json.decode(str(value))
     return value

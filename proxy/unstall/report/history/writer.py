@@ -4,12 +4,21 @@ import asyncio
 import logging
 import sqlite3
 import time
-from collections.abc import AsyncIterator
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 
-from unstall.records.lifecycle import Finished, Record, Stalled
+import msgspec
+
+from unstall.records.lifecycle import AttemptEnded, Finished, HedgeEnded, Record, Stalled
 from unstall.report.database import Database, DatabaseError
-from unstall.report.history import query, table
+from unstall.report.history import gaps, query, summary, table
+from unstall.report.history.account import Account
+from unstall.report.history.query import Query
+from unstall.report.history.retention import Retention
+from unstall.report.history.rows import Detail, StoredRequest
+from unstall.report.history.summary import HistoryState, Overview, Summary
 from unstall.report.status import Change, ModelChanged
 from unstall.report.store import Store
 from unstall.settings.model import Settings
@@ -17,22 +26,24 @@ from unstall.settings.model import Settings
 logger = logging.getLogger(__name__)
 
 MAX_WAITING = 10_000
-"""Rows kept in memory while the database cannot take them. Later ones are dropped and counted."""
+"""Requests kept in memory while the database cannot take them. Later ones are dropped and counted."""
 PAUSE_SECONDS = 0.2
 RETRY_SECONDS = 5.0
-PRUNE_ROWS = 2000
 
 
 class History:
-    def __init__(self, settings: Settings, store: Store, database: Database) -> None:
-        self._settings = settings
+    """What it is asked includes every request that has finished."""
+
+    def __init__(self, settings: Settings, store: Store, database: Database, after_write: Callable[[], None]) -> None:
+        self._enabled = settings.history_rows > 0
+        self._retention = Retention(settings.history_age, settings.history_rows)
         self._store = store
         self._database = database
-        self._waiting: list[table.Entry] = []
+        self._after_write = after_write
+        self._open: dict[str, Account] = defaultdict(Account)
+        """By request id."""
+        self._waiting: list[Detail] = []
         self._dropped = 0
-        self._previous_models: dict[str, str] = {}
-        self._silences: dict[str, list[float]] = {}
-        """Both are by request id, and for open requests only."""
         self._work = asyncio.Event()
         self._stop = asyncio.Event()
         self._flushing = asyncio.Lock()
@@ -41,33 +52,42 @@ class History:
         self.stalled = 0
         """Stalled requests so far, which tells the page when to look again."""
 
+    @property
+    def state(self) -> HistoryState:
+        if self.problem:
+            return "damaged"
+        return "on" if self._enabled else "off"
+
     def on_change(self, change: Change) -> None:
         if isinstance(change, ModelChanged):
-            self._previous_models[change.request.id] = change.previous
+            self._open[change.request.id].previous_model = change.previous
 
     def on_record(self, record: Record) -> None:
-        if isinstance(record, Stalled):
-            self._silences.setdefault(record.request.id, []).append(record.silent_seconds)
-        if not isinstance(record, Finished):
-            return
-        previous_model = self._previous_models.pop(record.request.id, None)
-        silences = self._silences.pop(record.request.id, [])
-        if not self._settings.history_rows:
-            return
-        if len(self._waiting) >= MAX_WAITING:
-            self._dropped += 1
-            return
-        side = self._store.is_side(record.request)
-        self._waiting.append(table.entry(record, side=side, previous_model=previous_model, silences=silences))
-        self.stalled += record.stalls > 0
-        self._work.set()
+        match record:
+            case Stalled() | AttemptEnded() | HedgeEnded():
+                self._open[record.request.id].add(record)
+            case Finished():
+                self._finish(record)
 
-    async def answer(self, asked: query.Query) -> list[table.Entry] | list[query.Summary]:
-        """It includes every request that has finished. Raises DatabaseError."""
-        await self._flush()
-        if not self._database.exists():
-            return []
-        return await self._database.read(table.SCHEMA, lambda connection: query.answer(connection, asked))
+    async def answer(self, asked: Query) -> list[StoredRequest] | list[Summary]:
+        """Raises DatabaseError."""
+        if asked.summary:
+            return await self._read(partial(summary.summarise, query=asked)) or []
+        return await self._read(partial(query.latest, query=asked)) or []
+
+    async def detail(self, request_id: str) -> Detail | None:
+        """Raises DatabaseError."""
+        return await self._read(partial(query.detail, request_id=request_id))
+
+    async def overview(self, asked: Query) -> Overview:
+        """A database that cannot be read gives the state `damaged`."""
+        now = time.time()
+        empty = summary.empty_overview(asked, now)
+        try:
+            found = await self._read(partial(summary.overview, query=asked, now=now))
+        except DatabaseError as error:
+            return msgspec.structs.replace(empty, state="damaged", problem=str(error))
+        return msgspec.structs.replace(found or empty, state=self.state, problem=self.problem)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -82,12 +102,41 @@ class History:
             self._dropped += len(self._waiting)
             self._report_dropped()
 
+    def _finish(self, finished: Finished) -> None:
+        account = self._open.pop(finished.request.id, None) or Account()
+        if not self._enabled:
+            return
+        if len(self._waiting) >= MAX_WAITING:
+            self._dropped += 1
+            return
+        detail = account.close(finished, side=self._store.is_side(finished.request))
+        self._waiting.append(detail)
+        self.stalled += detail.request.stalls > 0
+        self._work.set()
+
+    async def _read[T](self, work: Callable[[sqlite3.Connection], T]) -> T | None:
+        await self._flush()
+        if not self._database.exists():
+            return None
+        return await self._database.read(table.SCHEMA, work)
+
     async def _run(self) -> None:
-        while await self._work.wait() and not self._stop.is_set():
+        """While writes fail and no request comes, the tries grow ever rarer, so that an idle machine can sleep."""
+        retry_seconds: float | None = None
+        while True:
+            await _wait(self._work, retry_seconds)
+            if self._stop.is_set():
+                return
+            if self._work.is_set():
+                retry_seconds = None
             self._work.clear()
             await self._flush()
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._stop.wait(), RETRY_SECONDS if self.problem else PAUSE_SECONDS)
+            if self.problem:
+                retry_seconds = 2 * (retry_seconds or RETRY_SECONDS)
+                await _wait(self._stop, RETRY_SECONDS)
+            else:
+                retry_seconds = None
+                await _wait(self._stop, PAUSE_SECONDS)
 
     async def _flush(self) -> None:
         async with self._flushing:
@@ -99,7 +148,6 @@ class History:
                 if self.problem != str(error):
                     logger.error("history is not being written: %s", error, extra={"event": "history_failed"})
                 self.problem = str(error)
-                self._work.set()
                 return
             except Exception:
                 logger.exception("a bug lost a batch of history", extra={"event": "reporter_bug"})
@@ -108,14 +156,21 @@ class History:
                 self.problem = None
                 logger.info("history is being written again", extra={"event": "history_resumed"})
             self._report_dropped()
+            self._after_write()
 
-    def _write(self, connection: sqlite3.Connection, batch: list[table.Entry]) -> None:
-        table.insert(connection, batch)
-        before = time.time() - self._settings.history_age
-        table.prune(connection, before=before, keep=self._settings.history_rows, most=len(batch) + PRUNE_ROWS)
+    def _write(self, connection: sqlite3.Connection, batch: list[Detail]) -> None:
+        for detail in batch:
+            table.insert(connection, detail)
+        gaps.add(connection, [attempt for detail in batch for attempt in detail.attempts], time.time())
+        self._retention.prune(connection, added=len(batch))
 
     def _report_dropped(self) -> None:
         if dropped := self._dropped:
             self._dropped = 0
             extra = {"event": "history_lost", "fields": {"requests": dropped}}
             logger.error("requests missing from the history: %d", dropped, extra=extra)
+
+
+async def _wait(event: asyncio.Event, at_most_seconds: float | None) -> None:
+    with suppress(TimeoutError):
+        await asyncio.wait_for(event.wait(), at_most_seconds)

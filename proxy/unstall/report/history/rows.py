@@ -1,0 +1,119 @@
+"""What the history holds of a request. The names of the fields are those of the columns and of the JSON."""
+
+from datetime import UTC, datetime
+
+from msgspec import Struct
+
+from unstall.records.views import Tcp
+
+
+class Point(Struct, frozen=True):
+    seconds: float
+    """Since the request began."""
+    what: str
+
+
+class StoredRequest(Struct, frozen=True, kw_only=True):
+    """The fields with a default came with version 2 of the schema."""
+
+    id: str
+    at: float
+    agent: str
+    session: str | None
+    parent: str | None
+    provider: str
+    host: str
+    dialect: str
+    model: str | None
+    outcome: str
+    category: str | None
+    kind: str | None
+    stalls: int
+    """Its verdicts, but for that of a shutdown."""
+    attempts: int
+    status: int | None
+    error_code: str | None
+    provider_request_id: str | None
+    input_tokens: int | None
+    output_tokens: int | None
+    bytes: int
+    duration_seconds: float
+    first_content_seconds: float | None
+    healthy_gap_seconds: float | None
+    """The longest silence, if the answer arrived whole."""
+    side: bool
+    drill: bool
+    previous_model: str | None
+    """Set on the request that changed its conversation's model."""
+    timeline: tuple[Point, ...]
+    port: int | None = None
+    path: str | None = None
+    hedges: int = 0
+    fallback_host: str | None = None
+    """Set when a fallback gave the response."""
+    fallback_model: str | None = None
+    from_standby: bool = False
+    shutdown: bool = False
+
+
+class StoredGap(Struct, frozen=True):
+    wait: str
+    seconds: float
+    cut_short: bool
+
+
+class StoredAttempt(Struct, frozen=True, kw_only=True):
+    number: int
+    cause: str
+    result: str
+    provider: str
+    host: str
+    port: int
+    model: str | None
+    fallback: bool
+    started_utc: str
+    ended_utc: str
+    duration_seconds: float
+    kind: str | None
+    category: str | None
+    status: int | None
+    error_code: str | None
+    provider_request_id: str | None
+    input_tokens: int | None
+    output_tokens: int | None
+    bytes: int
+    abandoned: bool
+    peer: str | None
+    tcp: Tcp | None
+    gaps: tuple[StoredGap, ...]
+    timeline: tuple[Point, ...]
+
+
+class StoredHedge(Struct, frozen=True, kw_only=True):
+    result: str
+    saved_seconds: float | None
+
+
+class Detail(Struct, frozen=True, kw_only=True):
+    """All that is known of one request."""
+
+    started_utc: str
+    ended_utc: str
+    request: StoredRequest
+    attempts: list[StoredAttempt]
+    """Empty if a release of version 1 wrote the request."""
+    hedges: list[StoredHedge]
+
+
+def detail(request: StoredRequest, attempts: list[StoredAttempt], hedges: list[StoredHedge]) -> Detail:
+    return Detail(
+        started_utc=utc(request.at - request.duration_seconds),
+        ended_utc=utc(request.at),
+        request=request,
+        attempts=attempts,
+        hedges=hedges,
+    )
+
+
+def utc(at: float) -> str:
+    return datetime.fromtimestamp(at, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

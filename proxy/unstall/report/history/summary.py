@@ -1,0 +1,211 @@
+"""Exact totals for each provider and model, and stalls over time. Drills are left out."""
+
+import math
+import sqlite3
+from collections import Counter, defaultdict
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from unstall.guard.shared import waits
+from unstall.records.views import Sample, WaitKey
+from unstall.records.vocabulary import HedgeResult, Wait
+from unstall.report.history import gaps
+from unstall.report.history.query import Query, conditions, snapshot
+
+MAX_BUCKETS = 60
+_BUCKET_SECONDS = (60, 300, 900, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600)
+_DAY_SECONDS = 86400
+
+type HistoryState = Literal["on", "off", "damaged"]
+type _ProviderAndModel = tuple[str, str | None]
+
+
+class Threshold(Struct, frozen=True, kw_only=True):
+    """When `--hedge-after auto` hedges now, whatever the period. The guard also keeps it under half the limit."""
+
+    host: str | None
+    """None if the model has no gaps on record."""
+    port: int | None
+    wait: Wait
+    seconds: float
+    samples: int
+    learned: bool
+
+
+class Summary(Struct, frozen=True, kw_only=True):
+    provider: str
+    model: str | None
+    requests: int
+    stalled: int
+    rescued: int
+    stall_rate: float
+    gap_p50_seconds: float | None
+    """The gaps are each whole answer's longest silence."""
+    gap_p99_seconds: float | None
+    gap_max_seconds: float | None
+    hedges_won: int = 0
+    hedges_lost: int = 0
+    hedges_failed: int = 0
+    hedges_over_budget: int = 0
+    saved_seconds: float = 0.0
+    """How much longer the limits of the overtaken attempts had to run."""
+    hedge_input_tokens: int = 0
+    """What the loser of each race had reported."""
+    hedge_output_tokens: int = 0
+    thresholds: tuple[Threshold, ...] = ()
+
+
+class Bucket(Struct, frozen=True, kw_only=True):
+    at: float
+    """Its start."""
+    provider: str
+    model: str | None
+    stalled: int
+    rescued: int
+
+
+class Overview(Struct, frozen=True, kw_only=True):
+    state: HistoryState = "on"
+    problem: str | None = None
+    since: float
+    until: float
+    bucket_seconds: int
+    models: list[Summary] = []
+    stalls: list[Bucket] = []
+    """Only the buckets that have a stall, oldest first."""
+
+
+def empty_overview(query: Query, now: float) -> Overview:
+    """The period is the last day, unless the query gives one."""
+    until = now if query.until is None else query.until
+    since = until - _DAY_SECONDS if query.since is None else query.since
+    shortest = round(until - since) / MAX_BUCKETS
+    whole_days = math.ceil(shortest / _DAY_SECONDS) * _DAY_SECONDS
+    bucket_seconds = next((seconds for seconds in _BUCKET_SECONDS if seconds >= shortest), whole_days)
+    return Overview(since=since, until=until, bucket_seconds=bucket_seconds)
+
+
+def overview(connection: sqlite3.Connection, query: Query, now: float) -> Overview:
+    empty = empty_overview(query, now)
+    query = msgspec.structs.replace(query, since=empty.since, until=empty.until)
+    with snapshot(connection):
+        models = summarise(connection, query)
+        stalls = _buckets(connection, query, empty.bucket_seconds)
+    return msgspec.structs.replace(empty, models=models, stalls=stalls)
+
+
+def summarise(connection: sqlite3.Connection, query: Query) -> list[Summary]:
+    """The busiest first. Percentiles are exact, by nearest rank."""
+    where, arguments = conditions(query)
+    source = f"FROM history INDEXED BY history_gaps WHERE {where} AND NOT drill"
+
+    def gap(provider: str, model: str | None, count: int, fraction: float) -> float | None:
+        if not count:
+            return None
+        select = (
+            f"SELECT healthy_gap_seconds {source} AND provider = ? AND model IS ? AND healthy_gap_seconds NOT NULL "
+            "ORDER BY healthy_gap_seconds DESC LIMIT 1 OFFSET ?"
+        )
+        longer = count - math.ceil(count * fraction)
+        return float(connection.execute(select, (*arguments, provider, model, longer)).fetchone()[0])
+
+    with snapshot(connection):
+        groups = connection.execute(
+            "SELECT provider, model, count(*), sum(stalls > 0), sum(outcome = 'rescued'), count(healthy_gap_seconds) "
+            f"{source} GROUP BY provider, model ORDER BY count(*) DESC, provider, model",
+            arguments,
+        ).fetchall()
+        results, saved_seconds = _hedge_results(connection, query)
+        input_tokens, output_tokens = _hedge_tokens(connection, query)
+        return [
+            Summary(
+                provider=provider,
+                model=model,
+                requests=requests,
+                stalled=stalled,
+                rescued=rescued,
+                stall_rate=stalled / requests,
+                gap_p50_seconds=gap(provider, model, whole, 0.5),
+                gap_p99_seconds=gap(provider, model, whole, 0.99),
+                gap_max_seconds=gap(provider, model, whole, 1),
+                hedges_won=results[provider, model, HedgeResult.WON],
+                hedges_lost=results[provider, model, HedgeResult.LOST],
+                hedges_failed=results[provider, model, HedgeResult.FAILED],
+                hedges_over_budget=results[provider, model, HedgeResult.OVER_BUDGET],
+                saved_seconds=round(saved_seconds[provider, model], 3),
+                hedge_input_tokens=input_tokens[provider, model],
+                hedge_output_tokens=output_tokens[provider, model],
+                thresholds=_thresholds(gaps.of_model(connection, provider, model)),
+            )
+            for provider, model, requests, stalled, rescued, whole in groups
+        ]
+
+
+def _hedge_results(
+    connection: sqlite3.Connection, query: Query
+) -> tuple[Counter[tuple[str, str | None, str]], dict[_ProviderAndModel, float]]:
+    where, arguments = conditions(query)
+    # CROSS JOIN makes SQLite start from the few hedges: https://www.sqlite.org/optoverview.html#crossjoin
+    select = (
+        "SELECT provider, model, result, count(*), total(saved_seconds) "
+        f"FROM hedges CROSS JOIN history ON seq = request_seq WHERE {where} AND NOT drill GROUP BY 1, 2, 3"
+    )
+    results = Counter[tuple[str, str | None, str]]()
+    saved_seconds: dict[_ProviderAndModel, float] = defaultdict(float)
+    for provider, model, result, count, saved in connection.execute(select, arguments):
+        results[provider, model, result] = count
+        saved_seconds[provider, model] += saved
+    return results, saved_seconds
+
+
+def _hedge_tokens(
+    connection: sqlite3.Connection, query: Query
+) -> tuple[Counter[_ProviderAndModel], Counter[_ProviderAndModel]]:
+    where, arguments = conditions(query)
+    select = (
+        "SELECT history.provider, history.model, total(attempts.input_tokens), total(attempts.output_tokens) "
+        "FROM (SELECT DISTINCT request_seq FROM hedges) AS hedged "
+        "CROSS JOIN history ON seq = hedged.request_seq CROSS JOIN attempts ON attempts.request_seq = seq "
+        f"WHERE {where} AND NOT drill AND abandoned AND (cause = 'hedge' OR attempts.kind = 'overtaken') GROUP BY 1, 2"
+    )
+    input_tokens = Counter[_ProviderAndModel]()
+    output_tokens = Counter[_ProviderAndModel]()
+    for provider, model, inputs, outputs in connection.execute(select, arguments):
+        input_tokens[provider, model] = round(inputs)
+        output_tokens[provider, model] = round(outputs)
+    return input_tokens, output_tokens
+
+
+def _thresholds(known: dict[WaitKey, list[Sample]]) -> tuple[Threshold, ...]:
+    """Every wait of every address that has served the model."""
+    by_address: dict[tuple[str | None, int | None], dict[Wait, list[Sample]]] = defaultdict(dict)
+    for key in sorted(known):
+        by_address[key.host, key.port][key.wait] = known[key]
+    thresholds = []
+    for (host, port), by_wait in (by_address or {(None, None): {}}).items():
+        for wait in Wait:
+            samples = by_wait.get(wait, [])
+            threshold = Threshold(
+                host=host,
+                port=port,
+                wait=wait,
+                seconds=waits.threshold(wait, samples),
+                samples=len(samples),
+                learned=len(samples) >= waits.MIN_SAMPLES,
+            )
+            thresholds.append(threshold)
+    return tuple(thresholds)
+
+
+def _buckets(connection: sqlite3.Connection, query: Query, seconds: int) -> list[Bucket]:
+    where, arguments = conditions(msgspec.structs.replace(query, stalled=True))
+    select = (
+        "SELECT CAST(at / ? AS INTEGER), provider, model, count(*), sum(outcome = 'rescued') "
+        f"FROM history INDEXED BY history_stalled WHERE {where} AND NOT drill GROUP BY 1, 2, 3 ORDER BY 1, 2, 3"
+    )
+    return [
+        Bucket(at=number * seconds, provider=provider, model=model, stalled=stalled, rescued=rescued)
+        for number, provider, model, stalled, rescued in connection.execute(select, (seconds, *arguments))
+    ]
