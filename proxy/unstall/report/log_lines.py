@@ -2,8 +2,20 @@
 
 import logging
 
-from unstall.records.lifecycle import CaRejected, Finished, Record, Request, Stalled
-from unstall.records.vocabulary import Outcome, Remedy
+from unstall.dialects.base import Category
+from unstall.records.lifecycle import (
+    CaRejected,
+    Destination,
+    FellBack,
+    Finished,
+    HedgeBegan,
+    HedgeEnded,
+    Record,
+    Request,
+    Retrying,
+    Stalled,
+)
+from unstall.records.vocabulary import HedgeResult, Kind, Outcome, Remedy, Wait
 from unstall.report.status import Change, ModelChanged
 from unstall.report.store import MAX_NAMES
 from unstall.report.text import duration
@@ -12,12 +24,27 @@ logger = logging.getLogger(__name__)
 
 _DONE = {
     Remedy.REPLAY: "replaying it on a new connection",
+    Remedy.HEDGE: "its other attempt goes on",
+    Remedy.FALLBACK: "sending it to a fallback",
+    Remedy.DROP: "closed the client's connection, as a failed connection would",
     Remedy.STATUS: "answered 504, so that the client retries",
     Remedy.FIN: "cut the client's stream, so that it retries",
     Remedy.EVENT: "sent the client an error event and cut its stream",
     Remedy.JSON: "sent the client an error that it retries",
     Remedy.CLOSE: "closed the WebSocket with 1011, so that the client retries",
     Remedy.NONE: "changed nothing",
+}
+_DURING = {
+    Wait.START: "before the first content",
+    Wait.TEXT: "in the text",
+    Wait.REASONING: "in a reasoning item",
+    Wait.TOOL: "in a tool call",
+}
+_HEDGE_RESULTS = {
+    HedgeResult.WON: "hedge won: its answer takes the place of the quiet attempt's",
+    HedgeResult.LOST: "hedge lost: it was not needed, and is closed",
+    HedgeResult.FAILED: "hedge failed: it gave no answer, and is dropped",
+    HedgeResult.OVER_BUDGET: "no hedge: one was due, but --hedge-budget is spent",
 }
 
 
@@ -29,13 +56,16 @@ class LogLines:
         match record:
             case Stalled():
                 _stalled(record)
-            case Finished(status=404, request=Request(model=None, generates=False)):
-                pass  # Package managers and agents look for optional things all the time.
-            case Finished(outcome=Outcome.PROVIDER_ERROR):
-                _provider_error(record)
-            case Finished(outcome=Outcome.RESCUED, attempts=attempts, duration_seconds=seconds):
-                words = f"rescued: attempt {attempts} gave the whole answer, {duration(seconds)} after the request"
-                _say(logging.INFO, "rescued", record.request, words, attempts=attempts)
+            case HedgeBegan():
+                _hedge_began(record)
+            case HedgeEnded():
+                _hedge_ended(record)
+            case Retrying():
+                _retrying(record)
+            case FellBack():
+                _fell_back(record)
+            case Finished():
+                _finished(record)
             case CaRejected(host=host) if host not in self._rejected and len(self._rejected) < MAX_NAMES:
                 self._rejected.add(host)
                 logger.warning(
@@ -52,8 +82,11 @@ class LogLines:
 
 
 def _stalled(stall: Stalled) -> None:
-    words = f"stall ({stall.kind}): {stall.detail or f'silent for {duration(stall.silent_seconds)}'}"
-    words += f"; {_DONE[stall.remedy]}"
+    silence = f"silent for {duration(stall.silent_seconds)}"
+    done = _DONE[stall.remedy]
+    if stall.kind is Kind.OVERTAKEN and stall.remedy is Remedy.HEDGE:
+        done = f"closed attempt {stall.attempt}"
+    words = f"stall ({stall.kind}): {stall.detail or silence}; {done}"
     if stall.why_no_replay:
         words += f"; no replay: {stall.why_no_replay}"
     if stall.tool_call_seen:
@@ -69,27 +102,114 @@ def _stalled(stall: Stalled) -> None:
         silent_seconds=round(stall.silent_seconds, 3),
         why_no_replay=stall.why_no_replay,
         tool_call_seen=stall.tool_call_seen,
+        shutdown=stall.shutdown,
     )
 
 
+def _hedge_began(hedge: HedgeBegan) -> None:
+    why = f"no progress for {duration(hedge.quiet_seconds)} {_DURING[hedge.wait]}"
+    if hedge.suspect_path:
+        why = "the network path is not answering"
+    done = f"started attempt {hedge.attempt} beside the quiet one"
+    if hedge.standby:
+        done = f"started attempt {hedge.attempt} on standby, for the client's retry"
+    if hedge.watch_only:
+        done = "would have started a second attempt, but changed nothing"
+    _say(
+        logging.INFO,
+        "hedge",
+        hedge.request,
+        f"hedge: {why}; {done}",
+        attempt=hedge.attempt,
+        wait=hedge.wait,
+        quiet_seconds=round(hedge.quiet_seconds, 3),
+        suspect_path=hedge.suspect_path,
+        standby=hedge.standby,
+        watch_only=hedge.watch_only,
+    )
+
+
+def _hedge_ended(hedge: HedgeEnded) -> None:
+    words = _HEDGE_RESULTS[hedge.result]
+    if hedge.saved_seconds:
+        words += f", whose limit had {duration(hedge.saved_seconds)} to run"
+    _say(logging.INFO, "hedge_ended", hedge.request, words, result=hedge.result, saved_seconds=hedge.saved_seconds)
+
+
+def _retrying(retry: Retrying) -> None:
+    cause = "no connection"
+    if retry.category is not Category.STALL:
+        cause = _facts(retry.status, retry.error_code)
+    _say(
+        logging.WARNING,
+        "retrying",
+        retry.request,
+        f"retrying ({retry.category}): {cause}; the next try is in {duration(retry.delay_seconds)}",
+        category=retry.category,
+        status=retry.status,
+        error_code=retry.error_code,
+        delay_seconds=round(retry.delay_seconds, 3),
+    )
+
+
+def _fell_back(switch: FellBack) -> None:
+    words = f"fallback ({switch.reason}): sending it to {_named(switch.route)}"
+    _say(logging.WARNING, "fallback", switch.request, words, reason=switch.reason, **_fallback_fields(switch.route))
+
+
+def _finished(finished: Finished) -> None:
+    request = finished.request
+    # Package managers and agents look for optional things all the time.
+    looked_for_something = finished.status == 404 and not request.model and not request.generates
+    if finished.outcome is Outcome.PROVIDER_ERROR and not looked_for_something:
+        _provider_error(finished)
+    if finished.outcome is Outcome.RESCUED:
+        took = duration(finished.duration_seconds)
+        # With a hedge, the last attempt to start need not be the one that answered.
+        answerer = f"one of {finished.attempts} attempts" if finished.hedges else f"attempt {finished.attempts}"
+        words = f"rescued: {answerer} gave the whole answer, {took} after the request"
+        if not finished.from_standby:
+            _say(logging.INFO, "rescued", request, words, attempts=finished.attempts)
+    if finished.from_standby:
+        _say(logging.INFO, "standby_used", request, "standby: the client's retry got the answer that a hedge had kept")
+    if finished.fallback and finished.outcome in (Outcome.OK, Outcome.RESCUED):
+        words = f"fallback: {_named(finished.fallback)} gave the answer"
+        _say(logging.WARNING, "fallback_answered", request, words, **_fallback_fields(finished.fallback))
+
+
 def _provider_error(failure: Finished) -> None:
-    facts = [
-        f"status {failure.status}" if failure.status else None,
+    facts = _facts(
+        failure.status,
         failure.error_code,
         f"retry after {duration(failure.retry_after_seconds)}" if failure.retry_after_seconds else None,
         f"request id {failure.provider_request_id}" if failure.provider_request_id else None,
-    ]
+        f"from the fallback {_named(failure.fallback)}" if failure.fallback else None,
+    )
     _say(
         logging.WARNING,
         "provider_error",
         failure.request,
-        f"provider error ({failure.category}): {', '.join(filter(None, facts)) or 'no details'}; passed it on",
+        f"provider error ({failure.category}): {facts}; passed it on",
         category=failure.category,
         status=failure.status,
         error_code=failure.error_code,
         retry_after_seconds=failure.retry_after_seconds,
         provider_request_id=failure.provider_request_id,
     )
+
+
+def _facts(status: int | None, *more: str | None) -> str:
+    facts = [f"status {status}" if status else None, *more]
+    return ", ".join(filter(None, facts)) or "no details"
+
+
+def _named(route: Destination) -> str:
+    address = route.host if route.port == 443 else f"{route.host}:{route.port}"
+    return f"{route.model} at {address}" if route.model else address
+
+
+def _fallback_fields(route: Destination) -> dict[str, object]:
+    return {"fallback_host": route.host, "fallback_model": route.model}
 
 
 def _say(level: int, event: str, request: Request, words: str, **more: object) -> None:
