@@ -12,7 +12,7 @@ from unstall.report.history.writer import History
 from unstall.report.log_lines import LogLines
 from unstall.report.metrics import Metrics
 from unstall.report.readers import Readers
-from unstall.report.status import Row
+from unstall.report.status import AgentRow
 from unstall.report.store import Store
 from unstall.settings.model import Settings
 
@@ -21,7 +21,7 @@ class Reporting:
     def __init__(self, settings: Settings, live: Live) -> None:
         """Raise SetupError on a notification target that is set up wrongly."""
         self._live = live
-        self.store = Store()
+        self.store = Store(quiet_after=settings.quiet_after)
         self.database = Database(settings.home)
         self._learning = Learning(self.database, live)
         self.history = History(settings, self.store, self.database, self._learning.after_write)
@@ -43,7 +43,7 @@ class Reporting:
         """It never raises and never blocks."""
         self._readers.tell(record)
 
-    def status(self) -> list[Row]:
+    def status(self) -> list[AgentRow]:
         return self.store.rows(self._live.flows(), self.notifier.undelivered_for)
 
     @asynccontextmanager

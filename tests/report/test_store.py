@@ -1,16 +1,17 @@
 import pytest
 
-from tests.report.making import finished, flow, request, stalled, whole
+from tests.report.making import finished, flow, hedged, request, route, stalled, whole
 from unstall.dialects.base import Category
-from unstall.records.lifecycle import Replayed, Started, Tunnelled
-from unstall.records.vocabulary import Remedy, ReplayResult
+from unstall.records.lifecycle import Replayed, Retrying, Started, Tunnelled
+from unstall.records.views import LiveAttempt, NextTry
+from unstall.records.vocabulary import Kind, Remedy, ReplayResult
 from unstall.report.store import MAX_CONVERSATIONS, MAX_NAMES, Store
 
 
 class World:
     def __init__(self):
         self.now = 1000.0
-        self.store = Store(lambda: self.now)
+        self.store = Store(lambda: self.now, quiet_after=60)
         self.changes = []
         self.store.subscribe(lambda change: self.changes.append(type(change).__name__))
 
@@ -79,13 +80,77 @@ def test_only_a_replay_under_way_is_retrying(world):
     assert (world.failure, world.store.totals.rescued, world.store.totals.stalls) == (None, 1, 2)
 
 
-def test_quiet_takes_a_minute_without_progress_on_every_open_request(world):
+def test_one_request_without_progress_makes_its_agent_quiet_since_its_last_progress(world):
     first = world.start()
-    assert world.states(flow(id=first.id, since_progress_seconds=59.9, age_seconds=500))["main"][0] == "working"
-    waiting = flow(id=first.id, since_progress_seconds=75, silent_seconds=1)
-    assert [(row.state, row.since) for row in world.store.rows([waiting])] == [("quiet", 985)]
+    nearly = flow(id=first.id, model="big", since_progress_seconds=59.9, age_seconds=500)
+    assert world.states(nearly)["main"][0] == "working"
+    waiting = flow(id=first.id, model="big", since_progress_seconds=75, silent_seconds=1)
+    assert [(row.state, row.since) for row in world.store.rows([waiting])] == [("quiet", 925)]
     second = world.start()
-    assert world.states(waiting, flow(id=second.id, since_progress_seconds=1))["main"][0] == "working"
+    [row] = world.store.rows([flow(id=second.id, since_progress_seconds=1), waiting])
+    assert (row.state, row.flow) == ("quiet", first.id)
+
+
+def test_a_path_that_does_not_answer_is_quiet_at_once(world):
+    made = world.start()
+    [row] = world.store.rows([flow(id=made.id, since_progress_seconds=8, path_suspect=True)])
+    assert (row.state, row.cause) == ("quiet", "path_down")
+
+
+def test_waiting_out_an_outage_shows_the_cause_and_the_next_try_until_content_comes(world):
+    made = world.start()
+    world.feed(*(Retrying(request=made, at=at, category=Category.OVERLOADED) for at in (900, 990)))
+    next_try = NextTry(cause="overloaded", in_seconds=4)
+    [row] = world.store.rows([flow(id=made.id, model="big", phase="retrying", age_seconds=100, next_try=next_try)])
+    assert (row.state, row.cause, row.since, row.next_try_at) == ("retrying", "overloaded", 900, 1004)
+    [row] = world.store.rows([flow(id=made.id, phase="waiting")])
+    assert (row.state, row.cause, row.next_try_at) == ("retrying", "overloaded", None)
+    assert world.states(flow(id=made.id, phase="streaming"))["main"][0] == "working"
+
+
+def test_a_hedge_at_work_is_retrying_and_its_win_is_no_failure(world):
+    made = request()
+    began, *rest = hedged(made)
+    world.feed(began)
+    attempts = (
+        LiveAttempt(number=1, cause="first", phase="streaming", host="h", age_seconds=90, since_progress_seconds=80),
+        LiveAttempt(number=2, cause="hedge", phase="streaming", host="h", age_seconds=5),
+    )
+    [row] = world.store.rows([flow(id=made.id, model="big", since_progress_seconds=80, attempts=attempts)])
+    assert (row.state, row.cause, row.since) == ("retrying", "hedge", 995)
+    world.feed(*rest)
+    assert (world.states(), world.failure, world.store.totals.hedges) == ({"main": ("idle", None)}, None, 1)
+    assert world.changes == ["Began"]
+
+
+@pytest.mark.parametrize("retries", [True, False])
+def test_an_answer_on_standby_is_a_failure_only_if_no_retry_takes_it(world, retries):
+    world.end(world.start(), "stall", kind=Kind.OVERTAKEN)
+    assert [(row.state, row.cause, row.category) for row in world.store.rows()] == [("retrying", "standby", None)]
+    if retries:
+        world.end(world.start(), from_standby=True)
+    world.now += 60
+    assert (world.states()["main"][0], world.failure) == (("idle", None) if retries else ("failed", "stall"))
+
+
+def test_a_fallback_that_answered_is_named_until_the_first_route_is_back(world):
+    made = world.start()
+    world.end(made, "rescued", fallback=route(made, host="gateway.test", model="spare", fallback=True))
+    assert (world.store.rows()[0].fallback, world.store.models()) == ("spare at gateway.test", ["big", "spare"])
+    world.call()
+    assert world.store.rows()[0].fallback is None
+
+
+def test_a_shutdown_is_no_stall(world):
+    world.feed(stalled(world.start(), kind=Kind.MANUAL, remedy=Remedy.FIN, shutdown=True))
+    assert world.store.totals.stalls == 0
+
+
+def test_a_client_with_no_session_id_never_changes_its_model(world):
+    world.call(session=None)
+    world.call(session=None, model="other")
+    assert [(row.model, row.previous_model) for row in world.store.rows()] == [("other", None)]
+    assert "ModelChanged" not in world.changes
 
 
 @pytest.mark.parametrize("side", [{"has_tools": False}, {"generates": False}], ids=["title", "token count"])

@@ -17,14 +17,14 @@ def register(app: typer.Typer) -> None:
 def status(settings: Settings, as_json: Json = False, watch: Watch = False) -> None:
     """Show each agent's state, with those that need attention first."""
     from unstall.admin import client
-    from unstall.report.status import Row, by_attention
+    from unstall.report.status import AgentRow, by_attention
 
-    def changed(row: Row) -> str | None:
+    def changed(row: AgentRow) -> str | None:
         if row.model_changed_at is None:
             return None
         return f"model changed from {row.previous_model}, {ago(row.model_changed_at)} ago"
 
-    columns: list[Column[Row]] = [
+    columns: list[Column[AgentRow]] = [
         Column("AGENT", lambda row: row.agent),
         Column("SESSION", lambda row: row.session),
         Column("PARENT", lambda row: _short(row.parent), optional=True),
@@ -36,7 +36,7 @@ def status(settings: Settings, as_json: Json = False, watch: Watch = False) -> N
         Column("UNDELIVERED", lambda row: row.undelivered or None, right=True, colour=lambda _: "red", optional=True),
     ]
     show(
-        lambda: sorted(client.gather(settings, "/api/status", Row), key=by_attention),
+        lambda: sorted(client.gather(settings, "/api/status", AgentRow), key=by_attention),
         columns,
         as_json=as_json,
         watch=watch,

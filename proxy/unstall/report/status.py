@@ -8,6 +8,10 @@ from msgspec import Struct
 
 from unstall.dialects.base import Category
 from unstall.records.lifecycle import Finished, Request
+from unstall.records.vocabulary import Kind
+
+STANDBY_SECONDS = 60.0
+"""How long a standby's answer waits for the client's retry. Until then, nothing has failed."""
 
 
 class State(StrEnum):
@@ -20,7 +24,7 @@ class State(StrEnum):
     IDLE = "idle"
 
 
-class Row(Struct, frozen=True, kw_only=True):
+class AgentRow(Struct, frozen=True, kw_only=True):
     """One conversation or subagent. Times are seconds since the epoch."""
 
     agent: str
@@ -34,10 +38,22 @@ class Row(Struct, frozen=True, kw_only=True):
     undelivered: int = 0
     previous_model: str | None = None
     model_changed_at: float | None = None
+    flow: str | None = None
+    """The id of the open request that decides the state."""
+    cause: str | None = None
+    """Why it is `retrying`: a verdict, a category, `hedge` or `standby`. `path_down` if that is why it is `quiet`."""
+    next_try_at: float | None = None
+    fallback: str | None = None
+    """The model and host of the fallback that gave its last answer."""
 
 
-def by_attention(row: Row) -> tuple[bool, bool, int, float]:
+def by_attention(row: AgentRow) -> tuple[bool, bool, int, float]:
     return row.state is not State.FAILED, not row.undelivered, list(State).index(row.state), -row.since
+
+
+def is_on_standby(finished: Finished) -> bool:
+    """It was ended so that its client's retry can take the hedge's answer."""
+    return finished.category is Category.STALL and finished.kind is Kind.OVERTAKEN
 
 
 class Began(Struct, frozen=True):
@@ -88,6 +104,7 @@ class Totals:
     """The rest, by host: a login, telemetry, or any download over plain HTTP."""
     stalls: int = 0
     rescued: int = 0
+    hedges: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
     tunnelled: Counter[str] = field(default_factory=Counter)

@@ -6,70 +6,60 @@ The rules:
   work, so such requests count, and the first request with tools erases all that they decided.
 - A failure stands until the conversation's next request. It shows once no other request is open.
 - In a conversation with an id, a newer open request has already replaced the one that fails.
-- A client that hangs up has not failed.
+- A client that hangs up has not failed. Nor has one whose answer waits on standby for its retry.
 """
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
 
-from unstall.records.lifecycle import CaRejected, Finished, Record, Replayed, Request, Stalled, Started, Tunnelled
+from unstall.records.lifecycle import (
+    CaRejected,
+    Finished,
+    Record,
+    Replayed,
+    Request,
+    Resumed,
+    Retrying,
+    Stalled,
+    Started,
+    Tunnelled,
+)
 from unstall.records.views import Flow
 from unstall.records.vocabulary import Outcome, Remedy
+from unstall.report.conversation import Conversation, Setback
 from unstall.report.readers import Readers
 from unstall.report.status import (
+    AgentRow,
     Began,
     Cancelled,
     Change,
     Failed,
     ModelChanged,
     Recovered,
-    Row,
-    State,
     Totals,
     by_attention,
 )
+from unstall.settings.model import Settings
 
-QUIET_SECONDS = 60.0
 MAX_CONVERSATIONS = 1000
 """Past this, the oldest idle one is forgotten, or else the oldest failed one. One with an open request never is."""
 MAX_NAMES = 100
 """The cap on each list of hosts or models."""
+_ANSWERED = (Outcome.OK, Outcome.RESCUED)
+_TRYING_AGAIN = (Remedy.REPLAY, Remedy.HEDGE, Remedy.FALLBACK)
 
 type Key = tuple[str, str | None]
-
-
-@dataclass(slots=True)
-class _Conversation:
-    latest: Request
-    since: float
-    offered_tools: bool = False
-    open: dict[str, int] = field(default_factory=dict)
-    """The tick at which each open request began."""
-    replaying: dict[str, float] = field(default_factory=dict)
-    failure: Finished | None = None
-    unrecovered: Finished | None = None
-    """The last failure that was announced, until an answer succeeds."""
-    failing_since: float | None = None
-    """When a row of failures began that no answer and no hang-up has broken."""
-    failed_tick: int = 0
-    began_tick: int = 0
-    answered_tick: int = 0
-    model: str | None = None
-    previous_model: str | None = None
-    model_changed_at: float | None = None
-    models: dict[str, int] = field(default_factory=dict)
-    """The tick at which each model was first asked for."""
 
 
 class Store:
     """Use it on the event loop only. Ticks number the records, since wall time can jump."""
 
-    def __init__(self, clock: Callable[[], float] = time.time) -> None:
+    def __init__(self, clock: Callable[[], float] = time.time, quiet_after: float = Settings.quiet_after) -> None:
         self.clock = clock
+        self.quiet_after = quiet_after
         self.totals = Totals()
-        self._conversations: dict[Key, _Conversation] = {}
+        self._conversations: dict[Key, Conversation] = {}
         self._subscribers = Readers[Change]()
         self._tick = self._run_tick = 0
 
@@ -83,12 +73,14 @@ class Store:
             case Started(request=request):
                 self._start(request)
             case Stalled(request=request):
-                self.totals.stalls += 1
-                if record.remedy is Remedy.REPLAY and (conversation := self._deciding(request)):
-                    conversation.replaying[request.id] = record.at
-            case Replayed(request=request):
+                self.totals.stalls += not record.shutdown
+                if record.remedy in _TRYING_AGAIN:
+                    self._set_back(request, record.at, record.kind)
+            case Retrying(request=request):
+                self._set_back(request, record.at, record.category)
+            case Replayed(request=request) | Resumed(request=request):
                 if conversation := self._deciding(request):
-                    conversation.replaying.pop(request.id, None)
+                    conversation.setbacks.pop(request.id, None)
             case Finished():
                 self._finish(record)
             case Tunnelled(host=host):
@@ -98,13 +90,11 @@ class Store:
 
     def rows(
         self, flows: Iterable[Flow] = (), undelivered: Callable[[str, str | None], int] = lambda *_: 0
-    ) -> list[Row]:
+    ) -> list[AgentRow]:
         """Those that need attention come first. The open flows tell `quiet` from `working`."""
-        waits = {
-            flow.id: flow.age_seconds if flow.since_progress_seconds is None else flow.since_progress_seconds
-            for flow in flows
-        }
-        rows = (self._row(each, waits, undelivered(*key)) for key, each in self._conversations.items())
+        by_id = {flow.id: flow for flow in flows}
+        now = self.clock()
+        rows = (each.row(by_id, now, self.quiet_after, undelivered(*key)) for key, each in self._conversations.items())
         return sorted(rows, key=by_attention)
 
     def is_side(self, request: Request) -> bool:
@@ -121,7 +111,8 @@ class Store:
         self._run_tick = self._tick
         for conversation in self._conversations.values():
             if conversation.latest.session is None:
-                conversation.offered_tools, conversation.model = False, None
+                conversation.offered_tools = False
+                conversation.model = None
             if conversation.failure:
                 self._subscribers.tell(Cancelled(conversation.failure.request))
 
@@ -132,22 +123,32 @@ class Store:
         failed.sort(key=lambda each: (each.latest.parent is None, each.failed_tick), reverse=True)
         roots = [each.began_tick for each in self._conversations.values() if each.latest.parent is None]
         moved_on = max(roots, default=0)
-        return next((e.failure for e in failed if e.failed_tick > moved_on and not self._parent_went_on(e)), None)
+        for each in failed:
+            if each.failed_tick > moved_on and not self._parent_went_on(each):
+                return each.failure
+        return None
 
-    def _parent_went_on(self, failed: _Conversation) -> bool:
-        request, seen = failed.latest, {failed.latest.session}
+    def _parent_went_on(self, failed: Conversation) -> bool:
+        request = failed.latest
+        seen = {request.session}
         while request.parent and request.parent not in seen:
             seen.add(request.parent)
-            if not (parent := self._conversations.get((request.agent, request.parent))):
+            parent = self._conversations.get((request.agent, request.parent))
+            if not parent:
                 break
             if max(parent.began_tick, parent.answered_tick) > failed.failed_tick:
                 return True
             request = parent.latest
         return False
 
-    def _deciding(self, request: Request) -> _Conversation | None:
+    def _deciding(self, request: Request) -> Conversation | None:
         conversation = self._conversations.get((request.agent, request.session))
         return conversation if conversation and request.id in conversation.open else None
+
+    def _set_back(self, request: Request, at: float, cause: str) -> None:
+        if conversation := self._deciding(request):
+            first = conversation.setbacks.get(request.id, Setback(at, cause))
+            conversation.setbacks[request.id] = Setback(first.since, cause)
 
     def _start(self, request: Request) -> None:
         self.totals.requests += 1
@@ -157,90 +158,93 @@ class Store:
             _count(self.totals.other_hosts, request.host)
         if self.is_side(request):
             return
-        key, now = (request.agent, request.session), self.clock()
+        conversation = self._conversation_for(request)
+        if not conversation.open:
+            conversation.since = self.clock()
+        conversation.latest = request
+        conversation.failure = None
+        conversation.open[request.id] = conversation.began_tick = self._tick
+        if request.model:
+            self._follow_model(conversation, request)
+        self._subscribers.tell(Began(request))
+
+    def _conversation_for(self, request: Request) -> Conversation:
+        key = (request.agent, request.session)
         # Taken out and put back, so that the oldest conversation is always first.
-        conversation = self._conversations.pop(key, None) or _Conversation(request, now)
+        conversation = self._conversations.pop(key, None) or Conversation(request, self.clock())
         if request.has_tools and not conversation.offered_tools:
             earlier_runs = {model: tick for model, tick in conversation.models.items() if tick <= self._run_tick}
-            conversation = _Conversation(
-                request, now, offered_tools=True, unrecovered=conversation.unrecovered, models=earlier_runs
+            conversation = Conversation(
+                request, self.clock(), offered_tools=True, unrecovered=conversation.unrecovered, models=earlier_runs
             )
         self._make_room()
         self._conversations[key] = conversation
+        return conversation
 
-        if not conversation.open:
-            conversation.since = now
-        conversation.latest, conversation.failure = request, None
-        conversation.open[request.id] = conversation.began_tick = self._tick
-        previous, conversation.model = conversation.model, request.model or conversation.model
-        if request.model and len(conversation.models) < MAX_NAMES:
-            conversation.models.setdefault(request.model, self._tick)
-        if previous and previous != conversation.model:
-            conversation.previous_model, conversation.model_changed_at = previous, now
+    def _follow_model(self, conversation: Conversation, request: Request) -> None:
+        previous = conversation.model
+        conversation.model = request.model
+        self._note_model(conversation, request.model)
+        # With no id, two programs on one SDK would look like one that keeps changing its model.
+        if previous and previous != request.model and request.session is not None:
+            conversation.previous_model = previous
+            conversation.model_changed_at = self.clock()
             self._subscribers.tell(ModelChanged(request, previous))
-        self._subscribers.tell(Began(request))
+
+    def _note_model(self, conversation: Conversation, model: str | None) -> None:
+        if model and len(conversation.models) < MAX_NAMES:
+            conversation.models.setdefault(model, self._tick)
 
     def _finish(self, finished: Finished) -> None:
         request = finished.request
         self.totals.rescued += finished.outcome is Outcome.RESCUED
+        self.totals.hedges += finished.hedges
         self.totals.input_tokens += finished.input_tokens or 0
         self.totals.output_tokens += finished.output_tokens or 0
-        if not (conversation := self._deciding(request)):
+        conversation = self._deciding(request)
+        if not conversation:
             return
         began = conversation.open.pop(request.id)
-        conversation.replaying.pop(request.id, None)
-        answered, now = finished.outcome in (Outcome.OK, Outcome.RESCUED), self.clock()
-        if answered:
+        conversation.setbacks.pop(request.id, None)
+        replaced = request.session is not None and any(tick > began for tick in conversation.open.values())
+        if finished.outcome in _ANSWERED:
             conversation.answered_tick = self._tick
-        if answered or finished.outcome is Outcome.CANCELLED:
             conversation.failing_since = None
-        elif request.session is None or all(tick < began for tick in conversation.open.values()):
-            conversation.failure, conversation.failed_tick = finished, self._tick
-            conversation.failing_since = conversation.failing_since or now
+            conversation.fallback = finished.fallback
+            if finished.fallback:
+                self._note_model(conversation, finished.fallback.model)
+        elif finished.outcome is Outcome.CANCELLED:
+            conversation.failing_since = None
+        elif not replaced:
+            conversation.failure = finished
+            conversation.failed_tick = self._tick
+            conversation.failing_since = conversation.failing_since or self.clock()
         if not conversation.open:
-            conversation.since = now
+            conversation.since = self.clock()
+        self._announce(conversation, finished)
 
-        if failure := conversation.failure:
+    def _announce(self, conversation: Conversation, finished: Finished) -> None:
+        failure = conversation.failure
+        earlier = conversation.unrecovered
+        if failure:
             if not conversation.open:
                 conversation.unrecovered = failure
+                now = self.clock()
                 self._subscribers.tell(Failed(failure.request, failure, now - (conversation.failing_since or now)))
-        elif answered and (failure := conversation.unrecovered):
+        elif earlier and finished.outcome in _ANSWERED:
             conversation.unrecovered = None
-            self._subscribers.tell(Recovered(request, finished, failure))
+            self._subscribers.tell(Recovered(finished.request, finished, earlier))
         elif finished.outcome is Outcome.CANCELLED and not conversation.open:
-            self._subscribers.tell(Cancelled(request))
+            self._subscribers.tell(Cancelled(finished.request))
 
     def _make_room(self) -> None:
         while len(self._conversations) >= MAX_CONVERSATIONS:
             idle = (key for key, each in self._conversations.items() if not each.open and not each.failure)
             failed = (key for key, each in self._conversations.items() if not each.open)
-            if not (key := next(idle, None) or next(failed, None)):
+            oldest = next(idle, None) or next(failed, None)
+            if not oldest:
                 return
-            del self._conversations[key]
-
-    def _row(self, conversation: _Conversation, waits: Mapping[str, float], undelivered: int) -> Row:
-        state, since, request, category = State.IDLE, conversation.since, conversation.latest, None
-        if conversation.replaying:
-            state, since = State.RETRYING, min(conversation.replaying.values())
-        elif conversation.open:
-            state = State.WORKING
-            if (wait := min(waits.get(id, 0.0) for id in conversation.open)) >= QUIET_SECONDS:
-                state, since = State.QUIET, round(self.clock() - wait + QUIET_SECONDS, 1)
-        elif failure := conversation.failure:
-            state, request, category = State.FAILED, failure.request, failure.category
-        return Row(
-            agent=request.agent,
-            session=request.session,
-            parent=request.parent,
-            state=state,
-            category=category,
-            provider=request.provider,
-            model=request.model or conversation.model,
-            since=since,
-            undelivered=undelivered,
-            previous_model=conversation.previous_model,
-            model_changed_at=conversation.model_changed_at,
-        )
+            del self._conversations[oldest]
 
 
 def _count(hosts: Counter[str], host: str) -> None:
