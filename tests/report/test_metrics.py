@@ -1,8 +1,11 @@
+import os
 import subprocess
+import sys
+from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.report.making import ScriptedLive, finished, flow, request, stalled, whole
+from tests.report.making import ScriptedLive, attempt, finished, flow, hedged, request, route, shut_down, stalled, whole
 from tests.support import needs
 from unstall.records.lifecycle import Replayed, Started
 from unstall.records.vocabulary import Kind, ReplayResult
@@ -38,6 +41,10 @@ def test_the_public_names_and_labels():
         "unstall_requests": ("counter", "outcome", "provider"),
         "unstall_stalls": ("counter", "kind", "provider"),
         "unstall_replays": ("counter", "provider", "result"),
+        "unstall_hedges": ("counter", "provider", "result"),
+        "unstall_fallbacks": ("counter", "provider", "result"),
+        "unstall_abandoned_tokens": ("counter", "direction", "provider"),
+        "unstall_recovery_seconds": ("histogram", "provider"),
         "unstall_provider_errors": ("counter", "category", "provider"),
         "unstall_tokens": ("counter", "direction", "provider"),
         "unstall_active_streams": ("gauge", "provider"),
@@ -70,6 +77,55 @@ def test_each_record_is_counted_once():
     assert [found["max_gap_seconds_bucket", edge] for edge in ("0.5", "1.0", "3600.0", "+Inf")] == [0, 1, 1, 1]
     assert (found["request_duration_seconds_count",], found["time_to_first_content_seconds_sum",]) == (2, 302)
     assert (found["notifications_pending", "url"], found["notifications_undelivered", "url"]) == (2, 1)
+
+
+def totals(text):
+    return {key: value for key, value in samples(text).items() if value and key[0].endswith("_total")}
+
+
+def test_hedges_are_counted_and_their_losers_tokens_are_kept_apart():
+    text = render([*hedged(request()), *hedged(request(), "lost")])
+    assert totals(text) == {
+        ("requests_total", "rescued"): 1,
+        ("requests_total", "ok"): 1,
+        ("stalls_total", "overtaken"): 1,
+        ("hedges_total", "won"): 1,
+        ("hedges_total", "lost"): 1,
+        ("tokens_total", "input"): 200,
+        ("tokens_total", "output"): 100,
+        ("abandoned_tokens_total", "input"): 200,
+        ("abandoned_tokens_total", "output"): 6,
+    }
+    assert [samples(text)["recovery_seconds_bucket", edge] for edge in ("10.0", "15.0")] == [0, 1]
+
+
+def test_a_fallback_counts_for_the_provider_that_failed_and_its_tokens_for_the_one_that_answered():
+    made = request()
+    spare = route(made, provider="spare", fallback=True)
+    attempts = [attempt(made, result="error"), attempt(made, 2, "fallback", "error", route=spare)]
+    attempts.append(attempt(made, 3, "fallback", route=spare))
+    lines = render([*attempts, finished(made, "rescued", fallback=spare, input_tokens=5)]).splitlines()
+    assert [line for line in lines if "_total{" in line and not line.endswith(" 0.0")] == [
+        'unstall_requests_total{outcome="rescued",provider="openai"} 1.0',
+        'unstall_fallbacks_total{provider="openai",result="ok"} 1.0',
+        'unstall_fallbacks_total{provider="openai",result="failed"} 1.0',
+        'unstall_tokens_total{direction="input",provider="spare"} 5.0',
+    ]
+
+
+def test_a_shutdown_is_no_stall():
+    assert totals(render(shut_down(request()))) == {("requests_total", "aborted"): 1}
+
+
+def test_another_applications_multiprocess_folder_is_left_alone(tmp_path):
+    program = """
+from tests.report.making import ScriptedLive, whole
+from unstall.report.metrics import Metrics
+Metrics(ScriptedLive(), dict).on_record(whole()[1])
+"""
+    environ = os.environ | {"PROMETHEUS_MULTIPROC_DIR": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", program], env=environ, cwd=Path(__file__).parents[2], check=True)
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_drill_counts_as_a_request_and_in_no_stall_metric():

@@ -1,142 +1,153 @@
-"""Prometheus metrics. Plain numbers are kept here, so that prometheus_client loads only at the first scrape."""
+"""Prometheus metrics."""
 
-from bisect import bisect_left
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
-from itertools import accumulate
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+import prometheus_client.values
+from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
 
 from unstall.dialects.base import Category
-from unstall.records.lifecycle import Finished, Record, Replayed, Request, Stalled, Started
+from unstall.records.lifecycle import AttemptEnded, Finished, HedgeEnded, Record, Replayed, Resumed, Stalled, Started
 from unstall.records.views import Live
-from unstall.records.vocabulary import Kind, Outcome, ReplayResult
-from unstall.report.text import encodable
-
-if TYPE_CHECKING:
-    from prometheus_client import Metric
+from unstall.records.vocabulary import AttemptResult, HedgeResult, Kind, Outcome, ReplayResult
+from unstall.text import scrub
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 # Seconds, with an edge at each default limit.
 BUCKETS = (0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 180.0, 300.0, 600.0, 1200.0, 1800.0, 3600.0)
+RECOVERY_BUCKETS = (1.0, 2.5, 5.0, 10.0, 15.0, 20.0, 30.0, 50.0, 90.0, 180.0, 330.0, 660.0, 1260.0)
 
-# Name: help, the second label, and its values.
-_COUNTERS: Mapping[str, tuple[str, str, tuple[str, ...]]] = {
-    "requests": ("Finished requests.", "outcome", tuple(Outcome)),
-    "stalls": ("Verdicts on stalled attempts.", "kind", tuple(Kind)),
-    "replays": ("Finished replays.", "result", tuple(ReplayResult)),
-    "provider_errors": (
-        "Errors that the provider itself reported.",
-        "category",
-        tuple(category for category in Category if category is not Category.STALL),
-    ),
-    "tokens": ("Tokens, as the provider counted them.", "direction", ("input", "output")),
-}
-_HISTOGRAMS = {
-    "time_to_first_content": "Time from a request to its first content.",
-    "max_gap": "The longest silence in each answer that arrived whole.",
-    "request_duration": "Time from a request to its end.",
+_DIRECTIONS = ("input", "output")
+_FALLBACK_RESULTS = {
+    AttemptResult.DELIVERED: ReplayResult.OK,
+    AttemptResult.KEPT: ReplayResult.OK,
+    AttemptResult.STALLED: ReplayResult.FAILED,
+    AttemptResult.ERROR: ReplayResult.FAILED,
+    AttemptResult.DROPPED: ReplayResult.CANCELLED,
+    AttemptResult.CANCELLED: ReplayResult.CANCELLED,
 }
 
-
-@dataclass(slots=True)
-class _Histogram:
-    counts: list[int] = field(default_factory=lambda: [0] * (len(BUCKETS) + 1))
-    total: float = 0.0
-
-    def observe(self, seconds: float | None) -> None:
-        if seconds is not None:
-            self.counts[bisect_left(BUCKETS, seconds)] += 1
-            self.total += seconds
+# A `_created` twin of each series would double their number.
+prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
+# A developer's shell can have PROMETHEUS_MULTIPROC_DIR, and the library would then write into that folder:
+# https://prometheus.github.io/client_python/multiprocess/
+prometheus_client.values.ValueClass = prometheus_client.values.MutexValue
 
 
-class _Series:
-    """One provider's numbers. They all start at zero, so that `rate()` sees the first stall."""
-
-    def __init__(self) -> None:
-        self.counters = {name: Counter(dict.fromkeys(values, 0)) for name, (_, _, values) in _COUNTERS.items()}
-        self.histograms = {name: _Histogram() for name in _HISTOGRAMS}
-
-
-class Metrics:
+class Metrics(Collector):
     def __init__(self, live: Live, notifications: Callable[[], Mapping[str, tuple[int, int]]]) -> None:
         self._live = live
         self._notifications = notifications
-        self._providers: dict[str, _Series] = {}
+        self._providers: list[str] = []
+        self._registry = CollectorRegistry()
+        self._series: list[tuple[Counter | Histogram, tuple[str, ...]]] = []
+        """Each metric, once with each value of its label other than `provider`."""
+
+        errors = [category for category in Category if category is not Category.STALL]
+        self._requests = self._counter("requests", "Finished requests.", "outcome", Outcome)
+        self._stalls = self._counter("stalls", "Verdicts on stalled attempts.", "kind", Kind)
+        self._replays = self._counter("replays", "Finished replays.", "result", ReplayResult)
+        self._hedges = self._counter("hedges", "Hedges that fell due.", "result", HedgeResult)
+        self._fallbacks = self._counter("fallbacks", "Attempts that went to a fallback.", "result", ReplayResult)
+        self._errors = self._counter("provider_errors", "Errors that the provider itself reported.", "category", errors)
+        self._tokens = self._counter("tokens", "Tokens, as the provider counted them.", "direction", _DIRECTIONS)
+        self._abandoned = self._counter(
+            "abandoned_tokens", "Tokens of attempts that were not delivered.", "direction", _DIRECTIONS
+        )
+        self._first_content = self._histogram("time_to_first_content", "Time from a request to its first content.")
+        self._max_gap = self._histogram("max_gap", "The longest silence in each answer that arrived whole.")
+        self._duration = self._histogram("request_duration", "Time from a request to its end.")
+        self._recovery = self._histogram(
+            "recovery", "Time from a stalled attempt's last progress to the next one's first content.", RECOVERY_BUCKETS
+        )
+        self._registry.register(self)
 
     def on_record(self, record: Record) -> None:
         match record:
-            case Started(request=request):
-                self._series(request)
-            case Stalled(request=request) if not request.drill:
-                self._series(request).counters["stalls"][record.kind] += 1
-            case Replayed(request=request) if not request.drill:
-                self._series(request).counters["replays"][record.result] += 1
+            case Started():
+                self._provider(record.request.provider)
             case Finished():
                 self._finish(record)
+            case AttemptEnded():
+                self._end_attempt(record)
+            case Stalled(request=request) if not request.drill and not record.shutdown:
+                self._stalls.labels(self._provider(request.provider), record.kind).inc()
+            case Replayed(request=request) if not request.drill:
+                self._replays.labels(self._provider(request.provider), record.result).inc()
+            case HedgeEnded(request=request) if not request.drill:
+                self._hedges.labels(self._provider(request.provider), record.result).inc()
+            case Resumed(request=request) if not request.drill:
+                self._recovery.labels(self._provider(request.provider)).observe(record.seconds)
 
     def render(self) -> bytes:
-        from prometheus_client import generate_latest
+        return generate_latest(self._registry)
 
-        return generate_latest(self)
-
-    def collect(self) -> Iterator["Metric"]:
-        from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
-
-        for name, (help, label, _) in _COUNTERS.items():
-            counter = CounterMetricFamily(f"unstall_{name}", help, labels=("provider", label))
-            for provider, series in self._providers.items():
-                for value, count in series.counters[name].items():
-                    counter.add_metric((provider, value), count)
-            yield counter
-
-        edges = [*map(str, BUCKETS), "+Inf"]
-        for name, help in _HISTOGRAMS.items():
-            family = HistogramMetricFamily(f"unstall_{name}_seconds", help, labels=("provider",))
-            for provider, series in self._providers.items():
-                histogram = series.histograms[name]
-                buckets = list(zip(edges, accumulate(histogram.counts), strict=True))
-                family.add_metric((provider,), buckets, histogram.total)
-            yield family
-
-        for name, help, label, values in self._gauges():
-            gauge = GaugeMetricFamily(f"unstall_{name}", help, labels=(label,))
-            for value, number in values.items():
-                gauge.add_metric((value,), number)
-            yield gauge
-
-    def _gauges(self) -> Iterator[tuple[str, str, str, Mapping[str, float]]]:
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        """The gauges, which are read at each scrape."""
         silences: dict[str, list[float]] = {provider: [] for provider in self._providers}
         for flow in self._live.flows():
             if flow.phase != "tunnel":
-                silences.setdefault(encodable(flow.provider), []).append(flow.silent_seconds)
+                silences.setdefault(scrub(flow.provider), []).append(flow.silent_seconds)
         active = {provider: len(each) for provider, each in silences.items()}
         longest = {provider: max(each, default=0.0) for provider, each in silences.items()}
-        yield "active_streams", "Open requests.", "provider", active
-        yield "longest_silence_seconds", "The longest current silence of an open request.", "provider", longest
+        yield _gauge("active_streams", "Open requests.", "provider", active)
+        yield _gauge("longest_silence_seconds", "The longest current silence of an open request.", "provider", longest)
 
         counts = self._notifications()
         pending = {target: waiting for target, (waiting, _) in counts.items()}
         undelivered = {target: given_up for target, (_, given_up) in counts.items()}
-        yield "notifications_pending", "Notifications that are still being tried.", "target", pending
-        yield "notifications_undelivered", "Notifications that were given up.", "target", undelivered
+        yield _gauge("notifications_pending", "Notifications that are still being tried.", "target", pending)
+        yield _gauge("notifications_undelivered", "Notifications that were given up.", "target", undelivered)
 
-    def _series(self, request: Request) -> _Series:
-        provider = encodable(request.provider)
+    def _counter(self, name: str, help: str, label: str, values: Iterable[str]) -> Counter:
+        counter = Counter(f"unstall_{name}", help, ("provider", label), registry=self._registry)
+        self._series += [(counter, (value,)) for value in values]
+        return counter
+
+    def _histogram(self, name: str, help: str, buckets: tuple[float, ...] = BUCKETS) -> Histogram:
+        histogram = Histogram(f"unstall_{name}_seconds", help, ("provider",), registry=self._registry, buckets=buckets)
+        self._series.append((histogram, ()))
+        return histogram
+
+    def _provider(self, name: str) -> str:
+        """Its label. A new provider's series all start at zero, so that `rate()` sees the first stall."""
+        provider = scrub(name)
         if provider not in self._providers:
-            self._providers[provider] = _Series()
-        return self._providers[provider]
+            self._providers.append(provider)
+            for metric, labels in self._series:
+                metric.labels(provider, *labels)
+        return provider
+
+    def _end_attempt(self, ended: AttemptEnded) -> None:
+        if ended.abandoned:
+            _add_tokens(self._abandoned, self._provider(ended.route.provider), ended)
+        if ended.route.fallback and not ended.request.drill:
+            self._fallbacks.labels(self._provider(ended.request.provider), _FALLBACK_RESULTS[ended.result]).inc()
 
     def _finish(self, finished: Finished) -> None:
-        series = self._series(finished.request)
-        series.counters["requests"][finished.outcome] += 1
-        series.counters["tokens"]["input"] += finished.input_tokens or 0
-        series.counters["tokens"]["output"] += finished.output_tokens or 0
+        provider = self._provider(finished.request.provider)
+        self._requests.labels(provider, finished.outcome).inc()
+        billed_by = finished.fallback or finished.request
+        _add_tokens(self._tokens, self._provider(billed_by.provider), finished)
         if finished.request.drill:
             return
         if finished.outcome is Outcome.PROVIDER_ERROR:
-            series.counters["provider_errors"][finished.category or Category.UNKNOWN] += 1
-        if finished.outcome in (Outcome.OK, Outcome.RESCUED):
-            series.histograms["max_gap"].observe(finished.max_gap_seconds)
-        series.histograms["time_to_first_content"].observe(finished.first_content_seconds)
-        series.histograms["request_duration"].observe(finished.duration_seconds)
+            self._errors.labels(provider, finished.category or Category.UNKNOWN).inc()
+        if finished.outcome in (Outcome.OK, Outcome.RESCUED) and finished.max_gap_seconds is not None:
+            self._max_gap.labels(provider).observe(finished.max_gap_seconds)
+        if finished.first_content_seconds is not None:
+            self._first_content.labels(provider).observe(finished.first_content_seconds)
+        self._duration.labels(provider).observe(finished.duration_seconds)
+
+
+def _add_tokens(counter: Counter, provider: str, usage: Finished | AttemptEnded) -> None:
+    counter.labels(provider, "input").inc(usage.input_tokens or 0)
+    counter.labels(provider, "output").inc(usage.output_tokens or 0)
+
+
+def _gauge(name: str, help: str, label: str, numbers: Mapping[str, float]) -> GaugeMetricFamily:
+    gauge = GaugeMetricFamily(f"unstall_{name}", help, labels=(label,))
+    for value, number in numbers.items():
+        gauge.add_metric((value,), number)
+    return gauge
