@@ -1,7 +1,7 @@
 BIN := .venv/bin
 PINS := pyproject.toml constraints.txt
 
-.PHONY: demo test lint agents bench soak fuzz image-test pins
+.PHONY: demo test lint agents twins bench soak fuzz image-test pins
 
 demo: .venv/runtime.stamp
 	@$(BIN)/unstall demo
@@ -17,8 +17,15 @@ lint: .venv/lint.stamp .venv/test.stamp
 	$(BIN)/lint-imports
 
 # The real agents and JavaScript SDKs. Without them, their tests skip.
-agents:
+agents: .venv/test.stamp
 	npm install --prefix tests/npm --ignore-scripts --no-package-lock --no-audit --no-fund
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python tests/aider/.venv
+	$(BIN)/uv pip install --quiet --python tests/aider/.venv \
+		--requirements tests/aider/requirements.txt --overrides tests/aider/overrides.txt
+
+# Every twin, alone and through unstall. They mostly wait, and each test runs its cases side by side.
+twins: .venv/test.stamp
+	$(BIN)/pytest tests/twins -m slow -n 3 --dist worksteal $(ARGS)
 
 bench: .venv/test.stamp
 	$(BIN)/python -m bench.compare $(ARGS)

@@ -15,8 +15,9 @@ from unstall.rehearsal.replies import Reply
 
 LIMITS = ("--idle-timeout", "1", "--progress-timeout", "1.3", "--header-timeout", "30")
 ANSWER = "All the steps are done, and the answer is forty-two."
+PROFILE = "claude-code|codex|gemini-cli|opencode"
 
-pytestmark = pytest.mark.parametrize("name", AGENTS)
+pytestmark = pytest.mark.parametrize("name", [name for name in AGENTS if re.match(PROFILE, name)])
 
 
 class Model:
@@ -90,7 +91,7 @@ def test_a_healthy_run_is_unharmed_by_fillers_heartbeats_and_gzip(name, real_hos
     pauses = [{"pause": 0.5, "at": point} for point in ("head", "preamble", "content", "answer")]
     model = Model(name, *pauses, {"think": 0.3, "encoding": "gzip"})
     # Fillers follow the head, so it must not be held.
-    profile = re.match("claude-code|codex|gemini-cli|opencode", name)[0]
+    profile = re.match(PROFILE, name)[0]
     (tmp_path / "config.toml").write_text(f'[[client]]\nname = "{profile}"\nhead_wait = 0\n')
     flags = ("--config", tmp_path / "config.toml", "--filler-interval", "0.1")
     run = model.talk(real_hosts, tmp_path, *flags)

@@ -1,15 +1,19 @@
 """Ask one Python SDK each prompt on stdin, many at once and with its retries off, and print what its caller got.
 
-usage: driver.py SDK [BASE_URL]
+usage: [RETRIES=N] driver.py SDK [BASE_URL]
+
+For `httpx`, a prompt is a whole request, and the text is the response's body.
 """
 
 import json
+import os
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 MODEL = "rehearsal"
 AT_ONCE = 64
+RETRIES = int(os.environ.get("RETRIES", "0"))
 
 
 def user(prompt):
@@ -19,13 +23,13 @@ def user(prompt):
 def openai_client(url):
     import openai
 
-    return openai.OpenAI(api_key="dummy", base_url=url and url + "/v1", max_retries=0)
+    return openai.OpenAI(api_key="dummy", base_url=url and url + "/v1", max_retries=RETRIES)
 
 
 def anthropic_client(url):
     import anthropic
 
-    return anthropic.Anthropic(api_key="dummy", base_url=url, max_retries=0)
+    return anthropic.Anthropic(api_key="dummy", base_url=url, max_retries=RETRIES)
 
 
 def google_client(url):
@@ -38,7 +42,7 @@ def bedrock_client(url):
     import boto3
     from botocore.config import Config
 
-    config = Config(region_name="us-east-1", retries={"total_max_attempts": 1}, max_pool_connections=AT_ONCE)
+    config = Config(region_name="us-east-1", retries={"max_attempts": RETRIES}, max_pool_connections=AT_ONCE)
     keys = {"aws_access_key_id": "dummy", "aws_secret_access_key": "dummy"}
     return boto3.client("bedrock-runtime", endpoint_url=url, config=config, **keys)
 
@@ -47,6 +51,12 @@ def ollama_client(url):
     import ollama
 
     return ollama.Client(url)
+
+
+def httpx_client(_):
+    import httpx
+
+    return httpx.Client(timeout=None)
 
 
 # Each of these yields pieces of the answer: (text, tool arguments).
@@ -60,7 +70,7 @@ def chat(client, prompt):
 
 def chat_whole(client, prompt):
     message = client.chat.completions.create(model=MODEL, messages=user(prompt)).choices[0].message
-    yield message.content, message.tool_calls[0].function.arguments
+    yield message.content, "".join(call.function.arguments for call in message.tool_calls or [])
 
 
 def responses(client, prompt):
@@ -74,7 +84,7 @@ def responses(client, prompt):
 def responses_accumulated(client, prompt):
     with client.responses.stream(model=MODEL, input=prompt) as stream:
         response = stream.get_final_response()
-    yield response.output_text, response.output[-1].arguments
+    yield response.output_text, getattr(response.output[-1], "arguments", "")
 
 
 def messages(client, prompt):
@@ -108,7 +118,15 @@ def ollama_chat(client, prompt):
         yield line.message.content, "".join(json.dumps(c.function.arguments) for c in line.message.tool_calls or [])
 
 
+def raw(client, request):
+    with client.stream("POST", **request) as response:
+        for piece in response.iter_bytes():
+            yield piece.decode("latin-1"), ""
+    response.raise_for_status()
+
+
 SDKS = {
+    "httpx": (httpx_client, raw),
     "py-openai-chat": (openai_client, chat),
     "py-openai-whole": (openai_client, chat_whole),
     "py-openai-responses": (openai_client, responses),

@@ -28,6 +28,7 @@ DIALECTS = {
 }
 STREAMING = list(DIALECTS)
 NOT_STREAMING = "py-openai-whole"
+_PACKAGES = ("openai", "@anthropic-ai/sdk", "ai", "@ai-sdk/openai", "@ai-sdk/anthropic", "@google/generative-ai")
 
 # Two attempts never say the same thing, so an answer that mixes them shows.
 FIRST = Reply(text="Premier essai, déjà.", tool=ToolCall("lookup", {"words": ["one", "two"]}), id="1")
@@ -70,7 +71,7 @@ class Call:
 
 def command(sdk):
     if sdk.startswith("js-"):
-        for package in ("openai", "@anthropic-ai/sdk", "ai", "@ai-sdk/openai", "@ai-sdk/anthropic"):
+        for package in _PACKAGES:
             needs.npm(package)
         return [needs.node(), needs.NODE_MODULES.parent / "driver.js", sdk]
     return [sys.executable, Path(__file__).with_name("driver.py"), sdk]

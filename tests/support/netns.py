@@ -42,6 +42,22 @@ class Network:
             add rule {_TABLE} lost tcp dport {port} drop
         """)
 
+    def cut_off(self, port, seconds, how):
+        """From the first packet to this port, and for this long, connections to it are `refused` or `dropped`."""
+        verdict = {"refused": "reject with tcp reset", "dropped": "drop"}[how]
+        self.nft(f"""
+            add table {_TABLE}
+            add set {_TABLE} begun {{ type inet_service; flags dynamic; }}
+            add set {_TABLE} out {{ type inet_service; flags dynamic, timeout; timeout {seconds}s; }}
+            add chain {_TABLE} outage {{ type filter hook input priority 0; }}
+            add rule {_TABLE} outage tcp dport {port} tcp dport != @begun add @out {{ tcp dport }}
+            add rule {_TABLE} outage tcp dport @out add @begun {{ tcp dport }} {verdict}
+        """)
+
+    def outage_has_begun(self):
+        command = [needs.nftables(), f"list set {_TABLE} begun"]
+        return b"elements" in subprocess.run(command, capture_output=True, check=True).stdout
+
     def restore(self):
         self.nft(f"delete table {_TABLE}")
 

@@ -1,6 +1,7 @@
 """Play scripts on one connection, over HTTP/1.1 or WebSocket."""
 
 import ssl
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from http.client import responses as reasons
@@ -17,7 +18,7 @@ from wsproto.utilities import RemoteProtocolError
 from unstall.rehearsal.codings import encoder
 from unstall.rehearsal.replies import Reply
 from unstall.rehearsal.requests import Request
-from unstall.rehearsal.script import Gate, Head, Step, Stop, Wire
+from unstall.rehearsal.script import Gate, Head, Listen, Step, Stop, Wire
 
 PEER_GONE = (
     anyio.EndOfStream,
@@ -74,6 +75,7 @@ class _WebSocket:
     def __init__(self) -> None:
         self.parser = wsproto.WSConnection(wsproto.ConnectionType.SERVER)
         self.messages: list[bytes] = []
+        self.spoke = anyio.Event()
         self.pongs = b""
         self._partial = b""
 
@@ -91,6 +93,7 @@ class _WebSocket:
                 self._partial += event.data.encode() if isinstance(event.data, str) else event.data
                 if event.message_finished:
                     self.messages.append(self._partial)
+                    self.spoke.set()
                     self._partial = b""
 
     def head(self, head: Head) -> bytes:
@@ -156,7 +159,8 @@ class Connection:
         while True:
             while not socket.messages:
                 await self._receive(socket)
-            turn = replace(upgrade, body=socket.messages.pop(0), websocket=True, sent=bytearray())
+            body = socket.messages.pop(0)
+            turn = replace(upgrade, body=body, websocket=True, sent=bytearray(), heard=[], came_at=time.monotonic())
             # Codex warms each socket up with a turn that generates nothing.
             warm_up = turn.json.get("generate") is False
             steps = Reply(text="", id="warm", output_tokens=0).steps(turn) if warm_up else self._host.begin(turn)
@@ -173,6 +177,7 @@ class Connection:
                 stop = None
             tasks.cancel_scope.cancel()
         request.hung_up = stop is None
+        request.done_at = time.monotonic()
         request.done = True
         self._host.changed()
         return stop or Stop.FIN
@@ -197,6 +202,8 @@ class Connection:
                     await self._send(step.data)
                 case Gate():
                     await step.pass_through()
+                case Listen():
+                    await self._listen(request, framing)
                 case Stop.HANG:
                     await anyio.sleep_forever()
                 case Stop():
@@ -209,6 +216,14 @@ class Connection:
             with anyio.move_on_after(5, shield=True):
                 await self._send(framing.end(closing=stop is Stop.CLOSE))
         return stop
+
+    async def _listen(self, request: Request, framing: _Framing) -> None:
+        if not isinstance(framing, _WebSocket):
+            raise TypeError("only on a WebSocket can a client speak in mid-turn")
+        while not framing.messages:
+            framing.spoke = anyio.Event()
+            await framing.spoke.wait()
+        request.heard.append(framing.messages.pop(0))
 
     async def _receive(self, framing: _Framing) -> None:
         try:

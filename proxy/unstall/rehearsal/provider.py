@@ -1,5 +1,6 @@
 """The fake provider's server."""
 
+import asyncio
 import socket
 import ssl
 import tempfile
@@ -19,6 +20,7 @@ from anyio.from_thread import start_blocking_portal
 from anyio.streams.tls import TLSStream
 
 from unstall.rehearsal.connection import PEER_GONE, Connection
+from unstall.rehearsal.outages import Choice, choose
 from unstall.rehearsal.replies import Reply
 from unstall.rehearsal.requests import Request
 from unstall.rehearsal.script import Script, Step, Stop
@@ -37,8 +39,6 @@ REAL_HOSTS = (
 )
 # A reset discards whatever the peer has not read yet.
 _BEFORE_RESET_SECONDS = 0.05
-
-type Choice = Reply | Script | Callable[[Request], Reply | Script]
 
 
 class Provider:
@@ -122,41 +122,58 @@ class Provider:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[Self]:
         """Serve on the current loop."""
-        with self._listening() as listener:
-            async with anyio.create_task_group() as tasks:
-                tasks.start_soon(self._accept, listener, tasks)
+        self._loop = asyncio.get_running_loop()
+        self._context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        self._context.set_alpn_protocols(["http/1.1"])
+        self.ca.issue_cert(*self._names).configure_cert(self._context)
+        with tempfile.TemporaryDirectory(prefix="unstall-rehearsal-") as folder:
+            self.ca_file = Path(folder, "ca.pem")
+            self.ca.cert_pem.write_to_path(self.ca_file)
+            async with anyio.create_task_group() as self._tasks:
+                await self._listen()
                 yield self
-                tasks.cancel_scope.cancel()
+                self._tasks.cancel_scope.cancel()
+
+    @contextmanager
+    def down(self) -> Iterator[None]:
+        """Refuse new connections meanwhile, as a server does while it restarts. Not for the server's own thread."""
+        asyncio.run_coroutine_threadsafe(self._stop_listening(), self._loop).result()
+        try:
+            yield
+        finally:
+            asyncio.run_coroutine_threadsafe(self._listen(), self._loop).result()
 
     def begin(self, request: Request) -> Iterable[Step]:
         choice = self._queue.popleft() if self._queue else self.default
         with self._change:
             self._log.append(request)
             self._change.notify_all()
-        reply = choice(request) if callable(choice) else choice
+        reply = choose(choice, request)
         return reply.steps if isinstance(reply, Script) else reply.steps(request)
 
     def changed(self) -> None:
         with self._change:
             self._change.notify_all()
 
-    @contextmanager
-    def _listening(self) -> Iterator[socket.socket]:
+    async def _listen(self) -> None:
         family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
-        with (
-            socket.create_server((self.host, self.port), family=family, backlog=4096) as listener,
-            tempfile.TemporaryDirectory(prefix="unstall-rehearsal-") as folder,
-        ):
-            listener.setblocking(False)
-            self.port = listener.getsockname()[1]
-            self.ca_file = Path(folder, "ca.pem")
-            self.ca.cert_pem.write_to_path(self.ca_file)
-            yield listener
+        listener = socket.create_server((self.host, self.port), family=family, backlog=4096)
+        listener.setblocking(False)
+        self.port = listener.getsockname()[1]
+        self._listening = anyio.CancelScope()
+        self._closed = anyio.Event()
+        self._tasks.start_soon(self._keep_open, listener)
 
-    async def _accept(self, listener: socket.socket, tasks: anyio.abc.TaskGroup) -> None:
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        context.set_alpn_protocols(["http/1.1"])
-        self.ca.issue_cert(*self._names).configure_cert(context)
+    async def _stop_listening(self) -> None:
+        self._listening.cancel()
+        await self._closed.wait()
+
+    async def _keep_open(self, listener: socket.socket) -> None:
+        with listener, self._listening:
+            await self._accept(listener)
+        self._closed.set()
+
+    async def _accept(self, listener: socket.socket) -> None:
         while True:
             try:
                 sock, peer = listener.accept()
@@ -165,9 +182,9 @@ class Provider:
                 continue
             self.connections += 1
             new_request = partial(Request, connection=self.connections, peer=peer[:2])
-            tasks.start_soon(self._serve, sock, context, new_request)
+            self._tasks.start_soon(self._serve, sock, new_request)
 
-    async def _serve(self, sock: socket.socket, context: ssl.SSLContext, new_request: Callable[..., Request]) -> None:
+    async def _serve(self, sock: socket.socket, new_request: Callable[..., Request]) -> None:
         self.open_connections += 1
         self.changed()
         try:
@@ -176,7 +193,7 @@ class Provider:
                 raw = RawStream(sock)
                 stream: anyio.abc.ByteStream = raw
                 if self.tls:
-                    stream = await TLSStream.wrap(raw, ssl_context=context, standard_compatible=False)
+                    stream = await TLSStream.wrap(raw, ssl_context=self._context, standard_compatible=False)
                 connection = Connection(stream, self, new_request)
                 if await connection.serve() is Stop.RESET:
                     await anyio.sleep(_BEFORE_RESET_SECONDS)

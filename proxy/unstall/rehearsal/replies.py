@@ -72,6 +72,8 @@ class Reply:
     half_event: bool = False
     text: str = TEXT
     """Each word is one event."""
+    reasoning: str = ""
+    """A block of its own before the text. Converse and Ollama leave it out."""
     tool: ToolCall | None = None
     """Follows the text."""
     error: str | None = None
@@ -130,7 +132,8 @@ class Reply:
                 yield events[index]
 
     def _stream(self, request: Request) -> Stream[bytes]:
-        answer = Answer(self.id, request.model, self.text, self.tool, self.input_tokens, self.output_tokens)
+        tokens = (self.input_tokens, self.output_tokens)
+        answer = Answer(self.id, request.model, self.text, self.tool, *tokens, self.reasoning)
         if request.streams:
             return format_for(request).stream(answer)
         body = compact(format_for(request).whole(answer))

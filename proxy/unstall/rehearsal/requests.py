@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -61,10 +62,15 @@ class Request:
     websocket: bool = False
     sent: bytearray = field(default_factory=bytearray, repr=False)
     """The response body so far, before compression; at most the first 64 MiB."""
+    heard: list[bytes] = field(default_factory=list, repr=False)
+    """The WebSocket messages that the reply's `Listen` steps took."""
     done: bool = False
     """The reply has run to its end, or the peer has left."""
     hung_up: bool = False
     """The peer left before the reply's end."""
+    came_at: float = field(default_factory=time.monotonic)
+    done_at: float | None = None
+    """This and `came_at` are by the monotonic clock."""
     reset_at: float | None = None
     """When its connection was reset, which on a busy loop is well after the reply's last step."""
 

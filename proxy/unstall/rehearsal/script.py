@@ -25,6 +25,11 @@ class Wire:
     data: bytes
 
 
+@dataclass(frozen=True, slots=True)
+class Listen:
+    """On a WebSocket, wait for the client's next message. It starts no turn."""
+
+
 class Stop(Enum):
     END = auto()
     """End the body properly and keep the connection. A script that runs out of steps does the same."""
@@ -62,7 +67,7 @@ class Gate:
         await asyncio.shield(asyncio.wrap_future(self._opened))
 
 
-type Step = Head | bytes | float | Gate | Wire | Stop
+type Step = Head | bytes | float | Gate | Listen | Wire | Stop
 
 
 @dataclass(frozen=True, slots=True)

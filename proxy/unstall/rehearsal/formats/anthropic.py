@@ -20,7 +20,11 @@ def _refusal(error: Error, message: str) -> Refusal:
 
 
 def message(answer: Answer) -> Json:
-    blocks: list[Json] = [{"type": "text", "text": answer.text}] if answer.text else []
+    blocks: list[Json] = []
+    if answer.reasoning:
+        blocks.append({"type": "thinking", "thinking": answer.reasoning, "signature": f"sig_{answer.id}"})
+    if answer.text:
+        blocks.append({"type": "text", "text": answer.text})
     if tool := answer.tool:
         blocks.append({"type": "tool_use", "id": f"toolu_{answer.id}", "name": tool.name, "input": {**tool.arguments}})
     return {
@@ -43,6 +47,10 @@ def events(answer: Answer) -> Stream[Json]:
         if answer.tool and block["type"] == "tool_use":
             empty = block | {"input": {}}
             deltas = [{"type": "input_json_delta", "partial_json": half} for half in answer.tool.halves]
+        elif block["type"] == "thinking":
+            empty = block | {"thinking": "", "signature": ""}
+            deltas = [{"type": "thinking_delta", "thinking": answer.reasoning}]
+            deltas.append({"type": "signature_delta", "signature": block["signature"]})
         else:
             empty = block | {"text": ""}
             deltas = [{"type": "text_delta", "text": word} for word in answer.words]
@@ -51,7 +59,7 @@ def events(answer: Answer) -> Stream[Json]:
         body.append({"type": "content_block_stop", "index": index})
     stop = {"stop_reason": whole["stop_reason"], "stop_sequence": None}
     body.append({"type": "message_delta", "delta": stop, "usage": {"output_tokens": answer.output_tokens}})
-    first = 2 if answer.text else 1
+    first = 2 if answer.text or answer.reasoning else 1
     return Stream(body[:first], body[first:-1], [body[-1], {"type": "message_stop"}])
 
 

@@ -55,6 +55,7 @@ class Answer:
     tool: ToolCall | None
     input_tokens: int
     output_tokens: int
+    reasoning: str = ""
 
     @property
     def words(self) -> list[str]:

@@ -33,7 +33,8 @@ def _chunk(answer: Answer, parts: list[Json], *, last: bool = False) -> Json:
 
 
 def _parts(answer: Answer, texts: list[str]) -> list[Json]:
-    parts: list[Json] = [{"text": text} for text in texts if text]
+    parts: list[Json] = [{"text": answer.reasoning, "thought": True}] if answer.reasoning else []
+    parts += [{"text": text} for text in texts if text]
     if tool := answer.tool:
         parts.append({"functionCall": {"name": tool.name, "args": {**tool.arguments}}})
     return parts

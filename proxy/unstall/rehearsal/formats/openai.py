@@ -42,7 +42,8 @@ def _chat_stream(answer: Answer) -> Stream[bytes]:
         choice = {"index": 0, "delta": delta, "finish_reason": finish}
         return base.data_event(_completion(answer, "chat.completion.chunk", [choice]))
 
-    content = [chunk({"content": word}) for word in answer.words]
+    content = [chunk({"reasoning_content": answer.reasoning})] if answer.reasoning else []
+    content += [chunk({"content": word}) for word in answer.words]
     if tool := answer.tool:
         calls = [_chat_call(answer, tool.name, ""), *({"function": {"arguments": half}} for half in tool.halves)]
         content += [chunk({"tool_calls": [{"index": 0, **call}]}) for call in calls]
@@ -61,6 +62,9 @@ def _chat_whole(answer: Answer) -> Json:
 
 def _response(answer: Answer) -> Json:
     output: list[Json] = []
+    if answer.reasoning:
+        summary = [{"type": "summary_text", "text": answer.reasoning}]
+        output.append({"id": f"rs_{answer.id}", "type": "reasoning", "summary": summary, "encrypted_content": "e30="})
     if answer.text:
         part = {"type": "output_text", "text": answer.text, "annotations": []}
         output.append({"id": f"msg_{answer.id}", "type": "message", "role": "assistant", "content": [part]})
@@ -95,8 +99,17 @@ def _item_events(answer: Answer, index: int, item: Json) -> list[Json]:
         empty: Json = {"arguments": ""}
         middle = [inner("function_call_arguments.delta", delta=half) for half in answer.tool.halves]
         middle.append(inner("function_call_arguments.done", name=item["name"], arguments=item["arguments"]))
+    elif item["type"] == "reasoning":
+        empty = {"summary": []}
+        part = item["summary"][0]
+        middle = [
+            inner("reasoning_summary_part.added", summary_index=0, part=part | {"text": ""}),
+            inner("reasoning_summary_text.delta", summary_index=0, delta=answer.reasoning),
+            inner("reasoning_summary_part.done", summary_index=0, part=part),
+        ]
     else:
-        empty, part = {"content": []}, item["content"][0]
+        empty = {"content": []}
+        part = item["content"][0]
         middle = [
             inner("content_part.added", content_index=0, part=part | {"text": ""}),
             *(inner("output_text.delta", content_index=0, delta=word, logprobs=[]) for word in answer.words),
