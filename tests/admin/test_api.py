@@ -1,20 +1,23 @@
 import asyncio
 import base64
 import json
+import resource
 import signal
 import socket
 import subprocess
 import sys
+import threading
 from contextlib import ExitStack
 
 import httpx
 import pytest
 
 from tests.admin.stage import listed, staged, unstall
-from tests.report.making import ScriptedLive, flow, whole
+from tests.report.making import ScriptedLive, flow, hedged, request, whole
+from tests.support import needs
 from tests.support.proxy import wait_until
-from unstall.admin import registry, web
-from unstall.admin.access import Access
+from unstall.admin import peers, registry, web
+from unstall.admin.access import AdminAccess
 from unstall.admin.server import serving
 from unstall.errors import SetupError
 from unstall.reporting import Reporting
@@ -22,7 +25,8 @@ from unstall.settings.model import Settings
 from unstall.settings.values import Address
 
 PUBLIC = ("/metrics", "/healthz", "/ca.pem")
-PRIVATE = ("/", "/page/main.js", "/api/flows", "/api/status", "/api/history", "/api/outbox", "/api/events")
+API = ("flows", "status", "history", "overview", "outbox", "events", "snapshot", "home")
+PRIVATE = ("/", "/page/main.js", *(f"/api/{name}" for name in API))
 
 
 def statuses(stage, routes, **options):
@@ -86,6 +90,70 @@ def test_kill_takes_a_post_from_our_own_origin(stage):
     assert stage.live.killed == ["f1"]
 
 
+def test_a_kill_hits_only_the_attempt_that_it_names(stage):
+    stage.live.open = [flow(id="f1", attempt=2)]
+    answers = [stage.http.post(f"/api/flows/f1/kill?attempt={attempt}").status_code for attempt in ("x", 1, 2, 2)]
+    assert (answers, stage.live.killed) == ([400, 409, 200, 404], ["f1"])
+
+
+def test_a_kill_is_passed_only_to_a_proxy_of_the_same_home(stage, tmp_path):
+    with staged(tmp_path) as peer, staged(tmp_path / "other") as stranger:
+        for other, expected in ((peer, 200), (stranger, 404)):
+            other.live.open = [flow(id="f1")]
+            assert stage.http.post(f"/api/flows/f1/kill?proxy={other.address}").status_code == expected
+        assert (peer.live.killed, stranger.live.killed) == (["f1"], [])
+
+
+def test_a_suspended_proxy_holds_up_no_other_and_is_named(stage, tmp_path, monkeypatch):
+    monkeypatch.setattr(peers, "TIMEOUT_SECONDS", 0.2)
+    stage.live.open = [flow(id="f1")]
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        address = f"127.0.0.1:{silent.getsockname()[1]}"
+        with registry.registered(tmp_path, registry.Registration(pid=1, admin=address)):
+            assert "suspended" in wait_until(lambda: stage.http.get("/api/home").json()["proxies"][1]["problem"])
+            assert [each["id"] for each in stage.http.get("/api/home").json()["flows"]] == ["f1"]
+
+
+def test_one_request_of_the_history_has_its_own_route(stage):
+    stage.emit(*hedged(made := request()))
+    attempts = stage.http.get(f"/api/history/{made.id}").json()["attempts"]
+    assert [each["result"] for each in attempts] == ["stalled", "delivered"]
+    assert stage.http.get("/api/history/none").status_code == 404
+
+
+def test_it_answers_while_hanging_lookups_fill_the_loops_threads(stage, tmp_path):
+    (tmp_path / "ca.pem").touch()
+    stage.emit(*whole())
+    resolver = threading.Event()
+    try:
+        for _ in range(40):
+            stage.portal.start_task_soon(asyncio.to_thread, resolver.wait)
+        assert statuses(stage, PUBLIC + PRIVATE) == {200}
+    finally:
+        resolver.set()
+
+
+def test_it_comes_back_after_running_out_of_descriptors(start_proxy):
+    """The first time it cannot load the web server, and the second time it cannot accept."""
+    needs.linux()
+    proxy = start_proxy()
+    pid = proxy.process.pid
+    usual = resource.prlimit(pid, resource.RLIMIT_NOFILE)
+    host, _, port = proxy.admin.partition(":")
+    for _ in range(2):
+        resource.prlimit(pid, resource.RLIMIT_NOFILE, (3, usual[1]))
+        with socket.create_connection((host, port), timeout=1) as caller:
+            caller.sendall(b"GET /healthz HTTP/1.1\r\nhost: localhost\r\n\r\n")
+            with pytest.raises(TimeoutError):
+                caller.recv(1)
+            wait_until(lambda: proxy.events("admin_failed"))
+            resource.prlimit(pid, resource.RLIMIT_NOFILE, usual)
+            caller.settimeout(30)
+            assert caller.recv(12) == b"HTTP/1.1 200"
+    [line] = proxy.events("admin_failed")
+    assert "Too many open files" in str(line)
+
+
 def test_a_foreign_host_reaches_only_the_public_routes(stage, tmp_path):
     (tmp_path / "ca.pem").touch()
     assert statuses(stage, PRIVATE, headers={"host": "other.test"}) == {403}
@@ -100,7 +168,7 @@ def test_a_foreign_host_reaches_only_the_public_routes(stage, tmp_path):
     ],
 )
 def test_which_hosts_are_our_own(host, allowed):
-    assert (Access(True, "127.0.0.1", ()).refusal("/", {"host": host}) is None) == allowed
+    assert (AdminAccess(True, "127.0.0.1", ()).refusal("/", {"host": host}) is None) == allowed
 
 
 @pytest.mark.parametrize("token", ["sesame", None])

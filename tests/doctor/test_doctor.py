@@ -55,7 +55,7 @@ def behind_us(machine):
     """A shell that has run `unstall env`, and the registry's word that the proxy runs."""
     settings = machine.settings()
     machine.environ |= proxy_variables(settings, OURS, authority.ensure(settings, {}).bundle, {})
-    with registry.registered(machine.home, registry.Entry(pid=7, admin="127.0.0.1:2", proxy=str(OURS))):
+    with registry.registered(machine.home, registry.Registration(pid=7, admin="127.0.0.1:2", proxy=str(OURS))):
         yield machine
 
 
@@ -99,7 +99,7 @@ def test_a_port_is_a_problem_only_if_a_stranger_has_it(machine):
         machine.environ["HTTPS_PROXY"] = f"http://{address}"
         assert f"fail ports: --listen {address}: address already in use" in machine.problems(listen=address)
         assert "no proxy of this home runs there" in machine.problems(listen=address)
-        with registry.registered(machine.home, registry.Entry(pid=7, admin="127.0.0.1:2", proxy=address)):
+        with registry.registered(machine.home, registry.Registration(pid=7, admin="127.0.0.1:2", proxy=address)):
             assert "ports" not in machine.problems(listen=address)
 
 

@@ -106,7 +106,7 @@ class ScriptedLive:
         self.lessons.append(samples)
 
     def kill(self, flow_id, attempt=None):
-        found = any(each.id == flow_id for each in self.open)
-        self.killed += [flow_id] * found
-        self.open = [each for each in self.open if each.id != flow_id]
-        return found
+        found = [each for each in self.open if each.id == flow_id and attempt in (None, each.attempt)]
+        self.killed += [each.id for each in found]
+        self.open = [each for each in self.open if each not in found]
+        return bool(found)

@@ -16,7 +16,7 @@ PUBLIC_PATHS = frozenset({"/metrics", "/healthz", "/ca.pem"})
 
 
 @dataclass(frozen=True, slots=True)
-class Access:
+class AdminAccess:
     loopback: bool
     name: str
     """The host as `--admin` gave it."""

@@ -19,13 +19,14 @@ MAX_BODY_BYTES = 64 << 20
 
 
 @dataclass(frozen=True, slots=True)
-class Target:
+class AdminClient:
     address: Address
     token: str | None = field(default=None, repr=False)
+    timeout_seconds: float = TIMEOUT_SECONDS
 
     def call(self, method: str, route: str) -> tuple[int, object]:
         """The status and the JSON. Raise SetupError if it does not answer as a proxy would."""
-        connection = http.client.HTTPConnection(*self.address, timeout=TIMEOUT_SECONDS)
+        connection = http.client.HTTPConnection(*self.address, timeout=self.timeout_seconds)
         try:
             connection.connect()
             # The proxy refuses names that it does not know, but always knows its address.
@@ -45,27 +46,32 @@ class Target:
         finally:
             connection.close()
 
-    def get[T](self, route: str, item: type[T]) -> list[T]:
+    def get[T](self, route: str, shape: type[T]) -> T:
         _, body = self.call("GET", route)
         try:
-            return [msgspec.convert(each, item) for each in msgspec.convert(body, list)]
+            return msgspec.convert(body, shape)
         except msgspec.ValidationError:
             raise self.unexpected(body) from None
+
+    def get_list[T](self, route: str, item: type[T]) -> list[T]:
+        return self.get(route, list[item])  # type: ignore[valid-type]
 
     def unexpected(self, body: object) -> SetupError:
         if isinstance(body, dict) and isinstance(reason := body.get("error"), str):
             return SetupError(f"the proxy at {self.address} says: {scrub(reason[:500])}")
-        return SetupError(f"{self.address} does not answer as unstall's admin port does; check --admin")
+        return SetupError(
+            f"{self.address} does not answer as this release's admin port does; check --admin, or restart it"
+        )
 
 
-def targets(settings: Settings) -> list[Target]:
+def targets(settings: Settings) -> list[AdminClient]:
     """The proxy of `--admin`, or else all that run in this home and the one that a variable or the config names."""
     found = {}
     for proxy in registry.running(settings.home):
         address = values.address(proxy.admin)
-        found[address] = Target(address, proxy.key or settings.admin_token)
+        found[address] = AdminClient(address, proxy.key or settings.admin_token)
     address = settings.admin.reachable
-    named = found.get(address) or Target(address, settings.admin_token)
+    named = found.get(address) or AdminClient(address, settings.admin_token)
     if by_flag(settings):
         return [named]
     if "admin" in settings.sources and address.port and not (found and address.loopback):
@@ -84,7 +90,7 @@ def gather[T](settings: Settings, route: str, item: type[T]) -> list[T]:
     problems = []
     for target in asked:
         try:
-            items += target.get(route, item)
+            items += target.get_list(route, item)
         except SetupError as problem:
             problems.append(problem)
     if problems and len(problems) == len(asked):

@@ -10,7 +10,6 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
 
 import msgspec
 
@@ -28,13 +27,11 @@ class Registration(msgspec.Struct, frozen=True, kw_only=True):
     """Stands in for `--admin-token` while this process runs, so that its owner's commands need none."""
 
 
-Entry = Registration
-
-
 @contextmanager
 def registered(home: Path, registration: Registration) -> Iterator[None]:
     """Raise SetupError if the home cannot be written."""
-    path = home / FOLDER / f"{registration.pid}.json"
+    # Proxies in two containers can have the same process id.
+    path = home / FOLDER / f"{registration.pid}-{os.urandom(4).hex()}.json"
     with using(home):
         public_folder(home)
         path.parent.mkdir(0o700, exist_ok=True)
@@ -51,7 +48,7 @@ def registered(home: Path, registration: Registration) -> Iterator[None]:
         try:
             yield
         finally:
-            _remove(path, file)
+            _remove(path)
 
 
 def running(home: Path) -> list[Registration]:
@@ -67,15 +64,14 @@ def _read(path: Path) -> Registration | None:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
             except BlockingIOError:
                 return msgspec.json.decode(file.read(), type=Registration)
-            _remove(path, file)
+            _remove(path)
     except (OSError, msgspec.DecodeError):
         # It has just ended, or it is not a file of ours.
         return None
     return None
 
 
-def _remove(path: Path, file: IO[bytes]) -> None:
-    """Unless a newer process with the same id has replaced it. A file left behind is harmless."""
+def _remove(path: Path) -> None:
+    """A file left behind is harmless."""
     with suppress(OSError):
-        if os.path.samestat(path.stat(), os.fstat(file.fileno())):
-            path.unlink()
+        path.unlink()

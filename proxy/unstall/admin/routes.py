@@ -2,23 +2,29 @@
 
 import asyncio
 import json
-import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from importlib.resources import files
+from pathlib import PurePath
+from urllib.parse import quote
 
 import msgspec
 from starlette.applications import Starlette
 from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response, StreamingResponse
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from unstall.admin.server import Site
+from unstall.admin import snapshot
+from unstall.admin.peers import Peers
+from unstall.admin.site import Site
+from unstall.errors import SetupError
 from unstall.report import metrics
 from unstall.report.database import DatabaseError
 from unstall.report.history import query
+from unstall.settings import values
 
 SNAPSHOT_SECONDS = 1.0
 _POLICY = (
@@ -32,16 +38,13 @@ _HEADERS = [
     (b"cross-origin-resource-policy", b"same-origin"),
     (b"cache-control", b"no-store"),
 ]
+_MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 _PAGE = {
-    path: (files("unstall.admin").joinpath("page", name).read_bytes(), media_type)
-    for path, name, media_type in (
-        ("/", "index.html", "text/html"),
-        ("/page/style.css", "style.css", "text/css"),
-        ("/page/main.js", "main.js", "text/javascript"),
-        ("/page/views.js", "views.js", "text/javascript"),
-        ("/page/icon.svg", "icon.svg", "image/svg+xml"),
-    )
+    f"/page/{file.name}": (file.read_bytes(), _MEDIA_TYPES[PurePath(file.name).suffix])
+    for file in files("unstall.admin").joinpath("page").iterdir()
+    if PurePath(file.name).suffix in _MEDIA_TYPES
 }
+_PAGE["/"] = _PAGE.pop("/page/index.html")
 
 
 def build(site: Site) -> ASGIApp:
@@ -55,11 +58,15 @@ def build(site: Site) -> ASGIApp:
             Route("/api/flows", routes.flows),
             Route("/api/flows/{id}/kill", routes.kill, methods=["POST"]),
             Route("/api/history", routes.history),
+            Route("/api/history/{id}", routes.detail),
+            Route("/api/overview", routes.overview),
+            Route("/api/snapshot", routes.snapshot),
+            Route("/api/home", routes.home),
             Route("/api/outbox", routes.outbox),
             Route("/api/events", routes.events),
             *(Route(path, routes.page) for path in _PAGE),
         ],
-        exception_handlers={DatabaseError: routes.unavailable},
+        exception_handlers={DatabaseError: _unavailable, SetupError: _unavailable, HTTPException: _refused},
     )
 
     async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
@@ -80,35 +87,63 @@ class _Routes:
     def __init__(self, site: Site) -> None:
         self._site = site
         self._reporting = site.reporting
+        self._peers = Peers(site)
 
     async def health(self, request: Request) -> Response:
-        return PlainTextResponse("ok\n") if self._site.live.healthy else PlainTextResponse("not serving\n", 503)
+        if self._site.live.healthy:
+            return PlainTextResponse("ok\n")
+        return PlainTextResponse("not serving\n", 503)
 
     async def metrics(self, request: Request) -> Response:
+        await snapshot.refresh_outbox(self._site)
         return Response(self._reporting.metrics.render(), media_type=metrics.CONTENT_TYPE)
 
     async def certificate(self, request: Request) -> Response:
         try:
-            return Response(await asyncio.to_thread(self._site.ca_cert.read_bytes), media_type="application/x-pem-file")
+            return Response(
+                await self._site.off_loop(self._site.ca_cert.read_bytes), media_type="application/x-pem-file"
+            )
         except OSError as error:
             return _error(503, f"cannot read the certificate: {error.strerror}; restart the proxy")
 
     async def status(self, request: Request) -> Response:
+        await snapshot.refresh_outbox(self._site)
         return _json(self._reporting.status())
 
     async def flows(self, request: Request) -> Response:
-        return _json(self._site.live.flows())
+        return _json(snapshot.judged_flows(self._site))
+
+    async def snapshot(self, request: Request) -> Response:
+        return _json(await snapshot.take(self._site))
+
+    async def home(self, request: Request) -> Response:
+        return _json(await self._peers.joined())
 
     async def kill(self, request: Request) -> Response:
         flow_id = request.path_params["id"]
-        return _json({"killed": flow_id}) if self._site.live.kill(flow_id) else _error(404, "no open flow has that id")
+        attempt = _attempt(request)
+        proxy = request.query_params.get("proxy", self._site.address)
+        if proxy != self._site.address:
+            route = f"/api/flows/{quote(flow_id, safe='')}/kill"
+            if attempt:
+                route += f"?attempt={attempt}"
+            status, body = await self._peers.call(proxy, "POST", route)
+            return _json(body, status)
+        if self._site.live.kill(flow_id, attempt):
+            return _json({"killed": flow_id})
+        if any(flow.id == flow_id for flow in self._site.live.flows()):
+            return _error(409, "that attempt has already ended")
+        return _error(404, "no open flow has that id")
 
     async def history(self, request: Request) -> Response:
-        try:
-            asked = query.parse(request.query_params)
-        except ValueError as error:
-            return _error(400, str(error))
-        return _json(await self._reporting.history.answer(asked))
+        return _json(await self._reporting.history.answer(_filters(request)))
+
+    async def overview(self, request: Request) -> Response:
+        return _json(await self._reporting.history.overview(_filters(request)))
+
+    async def detail(self, request: Request) -> Response:
+        detail = await self._reporting.history.detail(request.path_params["id"])
+        return _json(detail) if detail else _error(404, "the history has no request with that id")
 
     async def outbox(self, request: Request) -> Response:
         return _json(await self._reporting.notifier.entries())
@@ -121,26 +156,39 @@ class _Routes:
         content, media_type = _PAGE[request.scope["path"]]
         return Response(content, media_type=media_type)
 
-    async def unavailable(self, request: Request, error: Exception) -> Response:
-        return _error(503, str(error))
-
     async def _snapshots(self) -> AsyncIterator[str]:
         """Whole snapshots, so that a reader that falls behind has nothing queued and misses nothing."""
-        reporting, live, closing = self._reporting, self._site.live, self._site.closing
+        closing = self._site.closing
         while not closing.is_set():
-            flows = live.flows()
-            snapshot = {
-                "at": time.time(),
-                "healthy": live.healthy,
-                "status": reporting.store.rows(flows, reporting.notifier.undelivered_for),
-                "flows": flows,
-                "stalled": reporting.history.stalled,
-                "history_problem": reporting.history.problem,
-                "undelivered": sum(undelivered for _, undelivered in reporting.notifier.counts().values()),
-            }
-            yield f"event: snapshot\ndata: {_encode(snapshot)}\n\n"
+            yield f"event: snapshot\ndata: {_encode(await snapshot.take(self._site))}\n\n"
             with suppress(TimeoutError):
                 await asyncio.wait_for(closing.wait(), SNAPSHOT_SECONDS)
+
+
+def _filters(request: Request) -> query.Query:
+    try:
+        return query.parse(request.query_params)
+    except ValueError as error:
+        raise HTTPException(400, str(error)) from None
+
+
+def _attempt(request: Request) -> int | None:
+    given = request.query_params.get("attempt")
+    try:
+        return None if given is None else values.positive_count(given)
+    except ValueError as error:
+        raise HTTPException(400, f"attempt: {error}") from None
+
+
+async def _unavailable(request: Request, error: Exception) -> Response:
+    return _error(503, str(error))
+
+
+async def _refused(request: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    response = _error(error.status_code, error.detail)
+    response.headers.update(error.headers or {})
+    return response
 
 
 def _encode(value: object) -> str:
@@ -148,8 +196,8 @@ def _encode(value: object) -> str:
     return json.dumps(msgspec.to_builtins(value), separators=(",", ":"))
 
 
-def _json(value: object) -> Response:
-    return Response(_encode(value), media_type="application/json")
+def _json(value: object, status: int = 200) -> Response:
+    return Response(_encode(value), status, media_type="application/json")
 
 
 def _error(status: int, reason: str) -> Response:

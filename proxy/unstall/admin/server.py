@@ -6,31 +6,28 @@ import os
 import socket
 import time
 from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager
-from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from unstall.admin import registry
-from unstall.admin.access import Access
+from unstall.admin.access import AdminAccess
+from unstall.admin.site import Site
 from unstall.errors import SetupError
 from unstall.records.views import Live
 from unstall.reporting import Reporting
 from unstall.settings.model import Settings
 from unstall.settings.values import Address
 
+if TYPE_CHECKING:
+    from unstall.admin.web import WebServer
+
 logger = logging.getLogger(__name__)
 
-
-@dataclass(frozen=True, slots=True)
-class Site:
-    """All that the routes need."""
-
-    reporting: Reporting
-    live: Live
-    ca_cert: Path
-    access: Access
-    closing: asyncio.Event
+RETRY_SECONDS = 0.5
+_THREADS = 32
 
 
 @asynccontextmanager
@@ -53,17 +50,24 @@ async def serving(
         except SetupError as error:
             logger.warning("commands will need --admin %s to find this proxy: %s", registration.admin, error)
 
+        threads = ThreadPoolExecutor(_THREADS, "unstall-admin")
+        cleanup.callback(threads.shutdown, wait=False, cancel_futures=True)
         tokens = tuple(filter(None, (settings.admin_token, key)))
-        access = Access(loopback=address.loopback, name=settings.admin.host, tokens=tokens)
-        site = Site(reporting, live, ca_cert, access, asyncio.Event())
-        wanted = asyncio.Event()
-        server = asyncio.create_task(_serve_when_wanted(listener, site, wanted))
+        site = Site(
+            reporting=reporting,
+            live=live,
+            home=settings.home,
+            address=registration.admin,
+            ca_cert=ca_cert,
+            access=AdminAccess(loopback=address.loopback, name=settings.admin.host, tokens=tokens),
+            threads=threads,
+        )
+        acceptor = _Acceptor(listener, site)
         try:
             yield address
         finally:
             site.closing.set()
-            wanted.set()
-            await server
+            await acceptor.close()
 
 
 def _listen(address: Address) -> socket.socket:
@@ -71,26 +75,65 @@ def _listen(address: Address) -> socket.socket:
         # A name such as `localhost` has both families, and 127.0.0.1 is the one that users try.
         family, *_, place = min(socket.getaddrinfo(*address, type=socket.SOCK_STREAM), key=lambda found: found[0])
         both = address.host == "::" and socket.has_dualstack_ipv6()
-        return socket.create_server(place, family=family, dualstack_ipv6=both)
+        listener = socket.create_server(place, family=family, dualstack_ipv6=both)
     except (OSError, UnicodeError) as error:
         number = getattr(error, "errno", None) or 0
         reason = os.strerror(number).lower() if number > 0 else "no such host"
         raise SetupError(f"--admin: cannot listen on {address}: {reason}; choose another HOST:PORT") from None
+    listener.setblocking(False)
+    return listener
 
 
-async def _serve_when_wanted(listener: socket.socket, site: Site, wanted: asyncio.Event) -> None:
-    loop = asyncio.get_running_loop()
-    loop.add_reader(listener, wanted.set)
-    try:
-        await wanted.wait()
-    finally:
-        loop.remove_reader(listener)
-    if site.closing.is_set():
-        return
-    try:
-        # On a thread, since the imports take longer than a stream should wait.
-        web = await asyncio.to_thread(import_module, "unstall.admin.web")
-        await web.serve(listener, site)
-    except Exception:
-        logger.exception("the admin server has stopped; traffic is not affected", extra={"event": "admin_failed"})
-        listener.close()
+class _Acceptor:
+    """Takes connections, and pauses while it cannot.
+
+    Out of descriptors, asyncio's own server schedules a retry for each place in its backlog, and so spins: see
+    `_accept_connection` in asyncio/selector_events.py.
+    """
+
+    def __init__(self, listener: socket.socket, site: Site) -> None:
+        self._listener = listener
+        self._site = site
+        self._web: WebServer | None = None
+        self._task = asyncio.create_task(self._run())
+
+    async def close(self) -> None:
+        self._task.cancel()
+        await asyncio.wait([self._task])
+        if self._web:
+            await self._web.close()
+
+    async def _run(self) -> None:
+        reported: set[str] = set()
+        while True:
+            await self._wait_for_caller()
+            try:
+                await self._accept()
+            except Exception as error:
+                cause = getattr(error, "strerror", None) or repr(error)
+                if cause not in reported:
+                    reported.add(cause)
+                    extra = {"event": "admin_failed"}
+                    logger.error("the admin port cannot take a caller, and keeps trying: %s", cause, extra=extra)
+                await asyncio.sleep(RETRY_SECONDS)
+
+    async def _wait_for_caller(self) -> None:
+        loop = asyncio.get_running_loop()
+        calling = asyncio.Event()
+        loop.add_reader(self._listener, calling.set)
+        try:
+            await calling.wait()
+        finally:
+            loop.remove_reader(self._listener)
+
+    async def _accept(self) -> None:
+        if not self._web:
+            # On a thread, since the imports take longer than a stream should wait.
+            module = await self._site.off_loop(import_module, "unstall.admin.web")
+            self._web = module.WebServer(self._site)
+        try:
+            connection, _ = self._listener.accept()
+        except (BlockingIOError, ConnectionAbortedError):
+            # The caller has left already.
+            return
+        await self._web.adopt(connection)

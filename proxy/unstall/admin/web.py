@@ -1,29 +1,25 @@
-"""Run uvicorn as a guest on the proxy's loop: no signal handlers, no log of its own, and a prompt end."""
+"""uvicorn's HTTP protocol as a guest on the proxy's loop.
+
+Its `Server` is left out: that takes the signal handlers, and wakes ten times a second.
+"""
 
 import asyncio
 import logging
 import socket
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import prometheus_client  # noqa: F401 (loaded here, off the loop, ahead of the first scrape)
 import uvicorn
 from uvicorn.protocols.http.h11_impl import H11Protocol
+from uvicorn.server import ServerState
 
 from unstall.admin.routes import build
-from unstall.admin.server import Site
+from unstall.admin.site import Site
 
 logger = logging.getLogger(__name__)
 
 MAX_CONNECTIONS = 256
 REQUEST_SECONDS = 10.0
 STOP_SECONDS = 1
-
-
-class _Server(uvicorn.Server):
-    @contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        yield
 
 
 class _Protocol(H11Protocol):
@@ -66,26 +62,33 @@ _uvicorn_log.addHandler(_Forward(logging.ERROR))
 _uvicorn_log.propagate = False
 
 
-async def serve(listener: socket.socket, site: Site) -> None:
-    """Until `site.closing` is set."""
-    config = uvicorn.Config(
-        build(site),
-        http=_Protocol,
-        ws="none",
-        lifespan="off",
-        interface="asgi3",
-        log_config=None,
-        access_log=False,
-        proxy_headers=False,
-        server_header=False,
-        timeout_graceful_shutdown=STOP_SECONDS,
-    )
-    server = _Server(config)
-    closing = asyncio.create_task(site.closing.wait())
-    closing.add_done_callback(lambda _: setattr(server, "should_exit", True))
-    try:
-        await server.serve([listener])
-    finally:
-        closing.cancel()
-        for connection in list(server.server_state.connections):
+class WebServer:
+    def __init__(self, site: Site) -> None:
+        self._state = ServerState()
+        self._config = uvicorn.Config(
+            build(site),
+            http=_Protocol,
+            ws="none",
+            lifespan="off",
+            interface="asgi3",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+        )
+        self._config.load()
+
+    async def adopt(self, connection: socket.socket) -> None:
+        loop = asyncio.get_running_loop()
+        await loop.connect_accepted_socket(lambda: _Protocol(self._config, self._state, {}), connection)
+
+    async def close(self) -> None:
+        """Responses that are under way get a moment to end."""
+        for connection in list(self._state.connections):
+            connection.shutdown()
+        if self._state.tasks:
+            await asyncio.wait(self._state.tasks, timeout=STOP_SECONDS)
+        for task in self._state.tasks:
+            task.cancel()
+        for connection in list(self._state.connections):
             connection.transport.abort()

@@ -48,7 +48,9 @@ class AgentRow(Struct, frozen=True, kw_only=True):
 
 
 def by_attention(row: AgentRow) -> tuple[bool, bool, int, float]:
-    return row.state is not State.FAILED, not row.undelivered, list(State).index(row.state), -row.since
+    """Of the quiet ones the longest comes first, and of the others the latest."""
+    order = row.since if row.state is State.QUIET else -row.since
+    return row.state is not State.FAILED, not row.undelivered, list(State).index(row.state), order
 
 
 def is_on_standby(finished: Finished) -> bool:

@@ -1,0 +1,113 @@
+"""The other proxies of the same home, such as those of `unstall run`, which the page shows as well."""
+
+import asyncio
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from unstall.admin import registry, snapshot
+from unstall.admin.client import AdminClient
+from unstall.admin.site import Site
+from unstall.admin.snapshot import Snapshot
+from unstall.errors import SetupError
+from unstall.report.concerns import by_urgency
+from unstall.report.status import by_attention
+from unstall.settings import values
+
+TIMEOUT_SECONDS = 3.0
+PATIENCE_SECONDS = 0.5
+"""A proxy that takes longer is shown as it last was, so that one which is suspended holds up no other."""
+STALE_SECONDS = 5.0
+
+
+@dataclass(slots=True)
+class _Peer:
+    client: AdminClient
+    asking: asyncio.Task[None] | None = None
+    heard_at: float = 0.0
+    snapshot: Snapshot | None = None
+    problem: str | None = None
+
+
+class Peers:
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._known: dict[str, _Peer] = {}
+
+    async def joined(self) -> dict[str, Any]:
+        """The agents and flows of the whole home, the urgent ones first. Each names its `proxy`."""
+        peers = await self._look_up()
+        if peers:
+            await asyncio.wait([self._begin_asking(peer) for peer in peers.values()], timeout=PATIENCE_SECONDS)
+        own = await snapshot.take(self._site)
+        snapshots = {self._site.address: own}
+        problems = {}
+        for address, peer in peers.items():
+            is_fresh = time.monotonic() - peer.heard_at < STALE_SECONDS
+            if is_fresh and peer.snapshot:
+                snapshots[address] = peer.snapshot
+            elif is_fresh:
+                problems[address] = peer.problem
+        rows = [(row, address) for address, each in snapshots.items() for row in each.status]
+        flows = [(flow, address) for address, each in snapshots.items() for flow in each.flows]
+        return msgspec.structs.asdict(own) | {
+            "status": _labelled(sorted(rows, key=lambda pair: by_attention(pair[0]))),
+            "flows": _labelled(sorted(flows, key=lambda pair: by_urgency(pair[0]))),
+            "stalled": sum(each.stalled for each in snapshots.values()),
+            "proxies": [
+                _described(address, snapshots.get(address), problems.get(address))
+                for address in (self._site.address, *peers)
+            ],
+        }
+
+    async def call(self, address: str, method: str, route: str) -> tuple[int, object]:
+        """Only a proxy that the home's registry names is ever called. Raises SetupError."""
+        peers = await self._look_up()
+        if address not in peers:
+            return 404, {"error": "no proxy of this home has that address"}
+        return await self._site.off_loop(peers[address].client.call, method, route)
+
+    async def _look_up(self) -> dict[str, _Peer]:
+        found = {}
+        for registration in await self._site.off_loop(registry.running, self._site.home):
+            if registration.admin == self._site.address:
+                continue
+            client = AdminClient(values.address(registration.admin), registration.key, TIMEOUT_SECONDS)
+            peer = self._known.get(registration.admin)
+            if peer is None or peer.client != client:
+                peer = _Peer(client)
+            found[registration.admin] = peer
+        self._known = found
+        return found
+
+    def _begin_asking(self, peer: _Peer) -> asyncio.Task[None]:
+        """All tabs share one question."""
+        if peer.asking is None or peer.asking.done():
+            peer.asking = asyncio.create_task(self._ask(peer))
+        return peer.asking
+
+    async def _ask(self, peer: _Peer) -> None:
+        try:
+            peer.snapshot = await self._site.off_loop(peer.client.get, "/api/snapshot", Snapshot)
+        except SetupError as problem:
+            peer.snapshot = None
+            peer.problem = str(problem)
+        peer.heard_at = time.monotonic()
+
+
+def _labelled(pairs: Iterable[tuple[msgspec.Struct, str]]) -> list[dict[str, Any]]:
+    return [msgspec.structs.asdict(item) | {"proxy": address} for item, address in pairs]
+
+
+def _described(address: str, found: Snapshot | None, problem: str | None) -> dict[str, Any]:
+    """With neither a snapshot nor a problem, its first answer is still on the way."""
+    return {
+        "admin": address,
+        "answered": found is not None,
+        "problem": problem,
+        "history": found and found.history,
+        "history_problem": found and found.history_problem,
+    }
