@@ -6,13 +6,14 @@ from difflib import get_close_matches
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from unstall import no_proxy
 from unstall.admin.registry import Entry
 from unstall.ca import home as layout
 from unstall.ca.roots import from_pem
 from unstall.ca.variables import CA_VARIABLES
 from unstall.doctor.finding import Finding, Level
 from unstall.runner.environment.inherited import UNDO_VARIABLE
-from unstall.runner.environment.variables import LOOPBACK_NAMES, NO_PROXY_VARIABLES, proxy_variables
+from unstall.runner.environment.variables import LOOPBACK_NAMES, proxy_variables
 from unstall.settings import values
 from unstall.settings.model import SPECS, Settings, variable_name
 from unstall.settings.values import Address
@@ -75,7 +76,7 @@ def _through_us(settings: Settings, environ: Mapping[str, str], proxy: Address) 
     if environ.get("NODE_USE_ENV_PROXY") != "1":
         yield Finding(CHECK, Level.WARN, "without NODE_USE_ENV_PROXY=1, Node's fetch goes round the proxy", _EXPORT)
 
-    exempt = " ".join(environ.get(name, "") for name in NO_PROXY_VARIABLES).replace(",", " ").split()
+    exempt = [each.text for each in no_proxy.exemptions(environ)]
     harmless = proxy_variables(settings, proxy, Path(), environ)["NO_PROXY"].split(",")
     if harmful := [entry for entry in dict.fromkeys(exempt) if entry not in harmless]:
         yield Finding(

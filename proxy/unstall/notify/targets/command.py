@@ -10,6 +10,7 @@ from contextlib import suppress
 
 import msgspec
 
+from unstall import no_proxy
 from unstall.errors import SetupError
 from unstall.notify.events import Notification
 from unstall.notify.targets.base import NotifyTarget, Unavailable, target_name
@@ -76,7 +77,8 @@ def _environment(environ: Mapping[str, str], upstream_proxy: str | None) -> dict
         name: value for name, value in environ.items() if name.lower() not in _PROXY_VARIABLES and name not in secrets
     }
     if upstream_proxy:
-        exempt = ",".join(filter(None, (found.get("no_proxy") or found.get("NO_PROXY"), "localhost,127.0.0.1,::1")))
+        theirs = [each.text for each in no_proxy.exemptions(found)]
+        exempt = ",".join([*theirs, "localhost", "127.0.0.1", "::1"])
         for name, value in (("http_proxy", upstream_proxy), ("https_proxy", upstream_proxy), ("no_proxy", exempt)):
             found[name] = found[name.upper()] = value
     return found

@@ -13,6 +13,7 @@ from http import HTTPStatus
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
+from unstall import no_proxy
 from unstall.errors import SetupError
 from unstall.notify.targets.base import Refused, Unavailable
 from unstall.settings.model import Settings
@@ -113,10 +114,8 @@ class Endpoint:
 
     def _is_near(self) -> bool:
         """An upstream proxy could not reach it, or NO_PROXY says that it should not."""
-        from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
-
-        host, exempt = self._address.host, self._environ.get("no_proxy") or self._environ.get("NO_PROXY", "")
-        if proxy_bypass_environment(str(self._address), {"no": exempt}):
+        host = self._address.host
+        if no_proxy.is_exempt(self._environ, *self._address):
             return True
         try:
             return ipaddress.ip_address(host).is_private
