@@ -44,9 +44,11 @@ class Running:
 @asynccontextmanager
 async def running(settings: Settings, *readers: Callable[[Record], None]) -> AsyncIterator[Running]:
     """Run the whole proxy. mitmproxy keeps global state, so a process can run only one at a time."""
-    internals.skip_stock_addons()
     internals.check()
     # After the check, since importing these would fail less clearly on a mitmproxy that does not fit.
+    from unstall.engine.mitm import patches
+
+    patches.skip_stock_addons()
     from unstall.engine.core import Engine
     from unstall.engine.mitm.host import hosting
     from unstall.engine.net.chain import Chain

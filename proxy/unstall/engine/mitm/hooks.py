@@ -10,10 +10,10 @@ from mitmproxy.proxy.mode_specs import RegularMode, ReverseMode
 from mitmproxy.tcp import TCPFlow
 
 from unstall.engine.core import Engine
-from unstall.engine.mitm import routing
+from unstall.engine.mitm import patches, routing
 from unstall.engine.mitm.http1 import refusal_response
 from unstall.engine.mitm.sockets import Sockets, transport_of
-from unstall.engine.net import dialing, tcp
+from unstall.engine.net import tcp
 from unstall.engine.net.pacing import Pacer
 from unstall.guard.policy.identity import clip
 from unstall.records.lifecycle import CaRejected
@@ -42,7 +42,7 @@ class Hooks:
     name = "unstall_engine"
 
     def __init__(self, engine: Engine) -> None:
-        dialing.install()
+        patches.dial_our_way()
         self._engine = engine
         self._pacer = Pacer()
         self._keepalive = tcp.keepalive_options(engine.settings.keepalive)
@@ -56,7 +56,7 @@ class Hooks:
         handler = ctx.master.addons.get("proxyserver").connections[client.id]
         if transport := transport_of(handler, client):
             await self._wait_for_admission(transport)
-        over_limit = len(engine.clients) >= settings.max_connections
+        over_limit = not engine.admission.has_room(len(engine.clients), settings.max_connections)
         deadline = engine.clock.now() + (_OVER_LIMIT_SECONDS if over_limit else settings.slow_client_timeout)
         sockets = Sockets(handler, deadline, settings.keepalive)
         sockets.over_limit = over_limit

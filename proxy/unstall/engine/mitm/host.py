@@ -4,60 +4,31 @@ import asyncio
 import errno
 import logging
 import os
-import resource
-import socket
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
-from cryptography import x509
-from cryptography.hazmat.primitives.serialization import load_pem_private_key
-from mitmproxy import certs, master, options, platform
-from mitmproxy.addons import next_layer, proxyserver, tlsconfig
-from mitmproxy.proxy.context import Context
+from mitmproxy import master, options, platform
+from mitmproxy.addons import next_layer, proxyserver
 from mitmproxy.proxy.mode_servers import ServerInstance
 from mitmproxy.utils import asyncio_utils
 
 from unstall.ca.authority import Authority
 from unstall.engine.core import Engine
-from unstall.engine.mitm import hooks
-from unstall.engine.net import access
+from unstall.engine.mitm import hooks, patches
+from unstall.engine.mitm.certificates import Certificates
+from unstall.engine.net import access, descriptors
+from unstall.engine.net.listeners import Listeners
 from unstall.errors import SetupError
 from unstall.settings.values import Address
 
 log = logging.getLogger(__name__)
 
-_CERTIFICATE_REUSE_SECONDS = 86400
-_BACKLOG = 2048
-_SPARE_DESCRIPTORS = 256
 _POLL_SECONDS = 0.02
 # Time for the endings to reach their clients before the sockets close.
 _FLUSH_SECONDS = 1.0
-
-
-class _OwnCa(tlsconfig.TlsConfig):
-    """The stock addon would make a CA of its own in the user's home folder."""
-
-    def __init__(self, authority: Authority) -> None:
-        chain = x509.load_pem_x509_certificates(authority.cert.read_bytes())
-        # The CA was checked when it was loaded, and checking an RSA key again is slow.
-        key: Any = load_pem_private_key(authority.key.read_bytes(), None, unsafe_skip_rsa_key_validation=True)
-        chain_file = authority.cert if len(chain) > 1 else None
-        self.certstore = certs.CertStore(key, certs.Cert(chain[0]), chain_file, b"", certs.DHParams(b""))
-        self._cleared_at = time.time()
-
-    def configure(self, updated: object) -> None:
-        pass
-
-    def get_cert(self, conn_context: Context) -> certs.CertStoreEntry:
-        # mitmproxy would go on using a certificate after its six months have run out.
-        if abs(time.time() - self._cleared_at) > _CERTIFICATE_REUSE_SECONDS:
-            self._cleared_at = time.time()
-            self.certstore.certs.clear()
-            self.certstore.expire_queue.clear()
-        return super().get_cert(conn_context)
 
 
 class _Crashes(logging.Handler):
@@ -74,39 +45,37 @@ class _Crashes(logging.Handler):
 
 class Host:
     def __init__(self, engine: Engine, server: proxyserver.Proxyserver, engine_hooks: hooks.Hooks) -> None:
-        self._engine, self._server, self._hooks = engine, server, engine_hooks
-        self._listeners: list[asyncio.Server] = []
+        self._engine = engine
+        self._server = server
+        self._hooks = engine_hooks
+        self._listeners = Listeners(engine.note)
         self.proxy = engine.settings.listen
         self.reverse: dict[str, Address] = {}
         self.transparent: Address | None = None
 
     async def listen(self) -> None:
         settings = self._engine.settings
-        self.proxy = await self._listen("regular", settings.listen, "--listen")
+        self.proxy = self._listen("regular", settings.listen, "--listen")
         for reverse in settings.reverse:
             target = urlsplit(reverse.url)
-            bound = await self._listen(f"reverse:{target.scheme}://{target.netloc}", reverse.listen, "--reverse")
-            self.reverse[reverse.url], self._hooks.path_prefixes[bound.port] = bound, target.path
+            bound = self._listen(f"reverse:{target.scheme}://{target.netloc}", reverse.listen, "--reverse")
+            self.reverse[reverse.url] = bound
+            self._hooks.path_prefixes[bound.port] = target.path
         if settings.transparent:
             if platform.original_addr is None:
                 raise SetupError("--transparent does not work on this system; use the proxy variables or --reverse")
-            self.transparent = await self._listen("transparent", settings.transparent, "--transparent")
+            self.transparent = self._listen("transparent", settings.transparent, "--transparent")
         await self._avoid_loops()
 
-    async def _listen(self, mode: str, address: Address, flag: str) -> Address:
+    def _listen(self, mode: str, address: Address, flag: str) -> Address:
         try:
-            handle = ServerInstance.make(mode, self._server).handle_stream
-            # With two address families, port 0 would give each a different port.
-            family = socket.AF_INET if address.host == "localhost" else socket.AF_UNSPEC
-            listener = await asyncio.start_server(handle, *address, family=family, backlog=_BACKLOG)
+            bound = self._listeners.open(address, ServerInstance.make(mode, self._server).handle_stream)
         except ValueError:
             raise SetupError(f"{flag}: the URL's host is not valid; give a host name or an address") from None
         except OSError as error:
             reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
             fix = "stop what uses it, or pick another port" if error.errno == errno.EADDRINUSE else "pick another"
             raise SetupError(f"{flag} {address}: {reason}; {fix}") from None
-        self._listeners.append(listener)
-        bound = [Address(*sock.getsockname()[:2]) for sock in listener.sockets]
         self._engine.access.own += bound
         return bound[0]
 
@@ -125,16 +94,15 @@ class Host:
 
     async def drain(self, seconds: float, hurry: asyncio.Event) -> None:
         """Take nothing new, and let what is open finish."""
-        self._stop_listening()
+        await self._stop_listening()
         await _until(lambda: not self._engine.busy or hurry.is_set(), seconds)
 
-    def _stop_listening(self) -> None:
+    async def _stop_listening(self) -> None:
         self._engine.healthy, self._engine.stopping = False, True
-        for listener in self._listeners:
-            listener.close()
+        await self._listeners.close()
 
     async def close(self) -> None:
-        self._stop_listening()
+        await self._stop_listening()
         self._engine.end_all()
         clients = self._engine.clients
         await _until(lambda: not any(sockets.sending for sockets in clients.values()), _FLUSH_SECONDS)
@@ -147,16 +115,6 @@ async def _until(condition: Callable[[], bool], seconds: float) -> None:
     deadline = time.monotonic() + seconds
     while not condition() and time.monotonic() < deadline:
         await asyncio.sleep(_POLL_SECONDS)
-
-
-def _allow_descriptors(wanted: int) -> None:
-    """Each stream needs two sockets, and macOS starts programs with a limit of 256."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if soft != resource.RLIM_INFINITY and soft < wanted:
-        try:
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard))
-        except (OSError, ValueError) as error:
-            log.warning("could not raise the limit on open files from %d: %s", soft, error)
 
 
 @contextmanager
@@ -180,15 +138,17 @@ def _quiet_mitmproxy(engine: Engine) -> Iterator[None]:
 @asynccontextmanager
 async def hosting(engine: Engine, authority: Authority) -> AsyncIterator[Host]:
     access.check_listeners(engine.settings)
-    _allow_descriptors(2 * engine.settings.max_connections + _SPARE_DESCRIPTORS)
-    server, engine_hooks = proxyserver.Proxyserver(), hooks.Hooks(engine)
+    descriptors.raise_limit(engine.settings.max_connections)
+    server = proxyserver.Proxyserver()
+    engine_hooks = hooks.Hooks(engine)
+    certificates = Certificates(authority)
     with _quiet_mitmproxy(engine), asyncio_utils.set_eager_task_factory():
         mitm = master.Master(options.Options())
-        mitm._legacy_log_events.uninstall()
-        mitm.addons.add(server, engine_hooks, next_layer.NextLayer(), _OwnCa(authority))
-        # The stock chooser is asked by ours, and must not decide while ours waits for more bytes.
-        mitm.addons.chain.remove(mitm.addons.get("nextlayer"))
+        patches.drop_legacy_log(mitm)
+        mitm.addons.add(server, engine_hooks, next_layer.NextLayer(), certificates)
+        patches.mute_stock_chooser(mitm)
         mitm.options.update(ssl_verify_upstream_trusted_ca=str(authority.upstream_bundle), **hooks.OPTIONS)
+        certificates.load_upstream_roots()
         host = Host(engine, server, engine_hooks)
         try:
             await host.listen()

@@ -1,13 +1,11 @@
 """Check, before any traffic, that mitmproxy still has the private names that the engine uses."""
 
 import inspect
-import sys
-from importlib import import_module, util
+from importlib import import_module
 from typing import Any
 
 from unstall.errors import SetupError
 
-_ADDONS = "mitmproxy.addons"
 # An attribute that `__init__` sets is found among the names that its code uses.
 PRIVATE_NAMES = {
     "mitmproxy.proxy.server:ConnectionHandler": (
@@ -50,15 +48,6 @@ def _has(owner: Any, name: str) -> bool:
     return hasattr(owner, name) or any(
         inspect.isfunction(function) and name in function.__code__.co_names for function in initializers
     )
-
-
-def skip_stock_addons() -> None:
-    """Importing any addon runs the package's `__init__`, which loads them all, with Flask and an LDAP client.
-
-    We use three, so the package is registered without being run. Its modules import as usual.
-    """
-    if _ADDONS not in sys.modules and (spec := util.find_spec(_ADDONS)):
-        sys.modules[_ADDONS] = util.module_from_spec(spec)
 
 
 def check() -> None:

@@ -1,6 +1,5 @@
 """Who may use the proxy, and what they may reach through it."""
 
-import asyncio
 import base64
 import hmac
 import ipaddress
@@ -9,6 +8,7 @@ import socket
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from unstall.engine.net import resolver
 from unstall.errors import SetupError
 from unstall.settings.model import Settings
 from unstall.settings.values import Address
@@ -90,8 +90,8 @@ class Access:
         if not remote and all(own.port != port for own in self.own):
             return None
         try:
-            found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
-        except (OSError, UnicodeError) as error:
+            found = await resolver.resolve(host, port)
+        except OSError as error:
             log.debug("%s does not resolve here: %s", host, error)
             return None
         return next(filter(None, (self.check_address(str(entry[4][0]), port, remote=remote) for entry in found)), None)

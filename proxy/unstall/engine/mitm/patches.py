@@ -1,0 +1,87 @@
+"""Every change that we make to mitmproxy's own modules and objects, each with its reason.
+
+The behaviour described is that of mitmproxy 12.2.3. Subclasses are not patches: they stand beside their users.
+`internals.py` checks the names that all of them rely on.
+"""
+
+import asyncio
+import sys
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from functools import partial
+from importlib import util
+from types import SimpleNamespace
+from typing import Any, cast
+
+from mitmproxy.connection import Connection
+from mitmproxy.master import Master
+from mitmproxy.proxy import server
+from mitmproxy.proxy.layers.http import Http1Client, HttpClient, HttpLayer
+
+from unstall.engine.net import dialing
+from unstall.engine.net.pacing import Pacer
+
+_ADDONS = "mitmproxy.addons"
+_UPSTREAMS_PER_ADDRESS = 64
+
+
+def skip_stock_addons() -> None:
+    """Importing any addon runs `addons/__init__.py`, which loads them all, with Flask and an LDAP client.
+
+    We use three, so the package is registered without being run. Its modules import as usual.
+    """
+    if _ADDONS in sys.modules:
+        return
+    spec = util.find_spec(_ADDONS)
+    assert spec
+    sys.modules[_ADDONS] = util.module_from_spec(spec)
+
+
+def dial_our_way() -> None:
+    """`ConnectionHandler.open_connection` calls asyncio's function, and no hook can take its place.
+
+    That tries a host's addresses in turn, so a silent one, such as broken IPv6, uses up the connect limit every time.
+    It also looks names up on a pool of threads that one hanging name fills. So the module gets an `asyncio` of its own.
+    """
+    module: Any = server
+    ours = {"open_connection": partial(dialing.open_connection, Pacer())}
+    module.asyncio = SimpleNamespace(**(vars(asyncio) | ours))
+
+
+def drop_legacy_log(master: Master) -> None:
+    """`Master` adds a root log handler for the deprecated `add_log` hook, which turns each line into a task."""
+    master._legacy_log_events.uninstall()
+
+
+def mute_stock_chooser(master: Master) -> None:
+    """The `NextLayer` addon decides on a connection's first bytes, also while ours waits for the rest of a TLS hello.
+
+    It stays registered, as ours asks it, but gets no hooks.
+    """
+    master.addons.chain.remove(master.addons.get("nextlayer"))
+
+
+def tune_handler(handler: server.ConnectionHandler, drain: Callable[[], Awaitable[None]]) -> None:
+    """`max_conns` allows five connections to an address, so a replay would wait behind sockets that are closing.
+
+    `drain_writers` makes every reader wait for every writer, which deadlocks two busy directions.
+    """
+    handler.max_conns = defaultdict(lambda: asyncio.Semaphore(_UPSTREAMS_PER_ADDRESS))
+    handler.drain_writers = drain  # type: ignore[method-assign, assignment]
+
+
+def use_endpoint[E: Http1Client](layer: HttpLayer, conn: Connection, kind: type[E]) -> tuple[E, bool]:
+    """`HttpClient` always makes a stock `Http1Client`, so ours is put in its place before the first request.
+
+    Returns the endpoint, and whether the connection had it already.
+    """
+    holder: Any = layer.connections[conn]
+    while not isinstance(holder, HttpClient):
+        holder = holder.child_layer
+    if isinstance(holder.child_layer, kind):
+        return holder.child_layer, True
+    endpoint = kind(holder.context)
+    endpoint.state = endpoint.read_headers
+    holder.child_layer = endpoint
+    cast(Any, holder)._handle_event = endpoint.handle_event
+    return endpoint, False
