@@ -15,6 +15,7 @@ class Reading:
     error: ProviderError | None
     problem: str | None
     item_open: bool
+    cut_short: bool
 
     @property
     def roles(self) -> str:
@@ -26,7 +27,8 @@ class Reading:
             return "unreadable"
         if self.error:
             return "error"
-        return "complete" if "F" in self.roles.upper() else "truncated"
+        ends = self.roles.upper().replace("H", "").replace("P", "")
+        return "complete" if ends.endswith(("F", "M")) and not self.cut_short else "truncated"
 
 
 def spell(events: Iterable[Event]) -> str:
@@ -48,23 +50,35 @@ def read(dialect: Dialect, *pieces: bytes) -> Reading:
     assert b"".join(event.raw for event in events) + reader.unfinished() == b"".join(pieces)
     assert all(type(event.raw) is bytes for event in events)
     assert reader.buffered == len(reader.unfinished())
+    assert not any(event.advances for event in events if event.role is Role.HEARTBEAT)
+    assert reader.item_open or not reader.tool_open
     roles = {event.role for event in events}
     assert (Role.ERROR in roles) == (reader.error is not None)
     assert (Role.UNREADABLE in roles) == (reader.problem is not None)
     assert isinstance(reader.closing() + reader.error_event("x", started=bool(events)), bytes)
     tokens = reader.input_tokens, reader.output_tokens
-    return Reading(_join_runs(events), reader.unfinished(), tokens, reader.error, reader.problem, reader.item_open)
+    return Reading(
+        _join_runs(events, reader.error),
+        reader.unfinished(),
+        tokens,
+        reader.error,
+        reader.problem,
+        reader.item_open,
+        reader.cut_short,
+    )
 
 
-def _join_runs(events: list[Event]) -> list[Event]:
-    """Unreadable bytes and bare whitespace have no units: they come back as they arrive."""
+def _join_runs(events: list[Event], error: ProviderError | None) -> list[Event]:
+    """Unreadable bytes, heartbeats and a page have no units: they come back as they arrive."""
     joined: list[Event] = []
     for event in events:
         last = joined[-1] if joined else None
         if last and last.role is Role.UNREADABLE:
             assert event.role is Role.UNREADABLE
             last.raw += event.raw
-        elif last and last.role is event.role is Role.HEARTBEAT and (last.raw + event.raw).isspace():
+        elif (last and last.role is event.role is Role.HEARTBEAT) or (
+            last and last.role is Role.ERROR and error.code == "html_page"
+        ):
             last.raw += event.raw
         else:
             joined.append(event)

@@ -9,7 +9,7 @@ from base64 import b64encode
 from dataclasses import dataclass
 
 from unstall.dialects.base import Dialect, Reader
-from unstall.dialects.formats import anthropic, bedrock, chat, gemini, ollama, responses
+from unstall.dialects.formats import anthropic, bedrock, chat, gemini, ollama, responses, turns
 from unstall.dialects.framing import eventstream
 
 
@@ -126,18 +126,18 @@ STREAMS = {
             data({"choices": [], "usage": {"prompt_tokens": 11, "completion_tokens": 7}}),
             DONE,
         ],
-        "HPCCHCcfFf",
+        "HPCCHCcmMf",
         "0010011000",
     ),
     "responses": Stream(responses.STREAM, _RESPONSES, "PPHCPCHCPCccF", "0110000011100"),
-    "messages": Stream(anthropic.STREAM, _MESSAGES, "PPHCCCHCcCF", "01110111000"),
-    "gemini": Stream(gemini.SSE, [data(event).replace(b"\n", b"\r\n") for event in _GEMINI], "PCcF", "0100"),
-    "code-assist": Stream(gemini.SSE, [data({"response": event}) for event in _GEMINI], "PCcF", "0100"),
+    "messages": Stream(anthropic.STREAM, _MESSAGES, "PPHCCCHCcMF", "01110111000"),
+    "gemini": Stream(gemini.SSE, [data(event).replace(b"\n", b"\r\n") for event in _GEMINI], "PCcM", "0100"),
+    "code-assist": Stream(gemini.SSE, [data({"response": event}) for event in _GEMINI], "PCcM", "0100"),
     "gemini-array": Stream(
         gemini.ARRAY,
         [(b"\n,\r\n" if n else b"[") + json.dumps(event, indent=1).encode() for n, event in enumerate(_GEMINI)]
         + [b"\n]"],
-        "PCcFF",
+        "PCcMF",
         "01000",
     ),
     "converse": Stream(
@@ -157,7 +157,7 @@ STREAMS = {
         "001011000",
     ),
     "invoke": Stream(
-        bedrock.INVOKE, [invoked(json.loads(_payload(event))) for event in _MESSAGES], "PPHCCCHCcCF", "01110111000"
+        bedrock.INVOKE, [invoked(json.loads(_payload(event))) for event in _MESSAGES], "PPHCCCHCcMF", "01110111000"
     ),
     "invoke-llama": Stream(
         bedrock.INVOKE,
@@ -195,4 +195,4 @@ STREAMS = {
         "0",
     ),
 }
-TURN = Stream(responses.TURN, [_payload(event) for event in _RESPONSES], "PPHCPCHCPCccF", "0110000011100")
+TURN = Stream(turns.TURN, [_payload(event) for event in _RESPONSES], "PPHCPCHCPCccF", "0110000011100")

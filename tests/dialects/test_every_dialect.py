@@ -46,7 +46,7 @@ def test_no_split_changes_a_whole_answer(stream):
 
 @every_stream
 def test_an_answer_cut_before_its_finish_is_truncated(stream):
-    finishing = stream.roles.upper().index("F")
+    finishing = stream.roles.upper().replace("M", "F").index("F")
     needed = b"".join(stream.events[:finishing]) + stream.events[finishing].rstrip(b"\r\n")
     for cut in range(len(needed)):
         assert read(stream.dialect, needed[:cut]).ending == "truncated", needed[:cut]
@@ -104,7 +104,7 @@ def test_a_bare_json_error_is_an_error(stream, indent, padding):
 @every_streaming
 @pytest.mark.parametrize(
     "body",
-    [b'{"answer": "hi"}', b'{\n "answer": "hi"\n}\n', b"<html>hi</html>", b"Hello", b"{hello", b"[1, 2]", b"\x89PNG"],
+    [b'{"answer": "hi"}', b'{\n "answer": "hi"\n}\n', b"<think>hi", b"<h", b"Hello", b"{hello", b"[1, 2]", b"\x89PNG"],
 )
 def test_a_body_in_another_format_is_passed_on(stream, body):
     for pieces in ([body], bytewise(body)):
@@ -151,10 +151,15 @@ def test_a_large_event_under_the_cap_is_read(name):
 
 
 @pytest.mark.parametrize(
-    ("name", "shape", "unit"),
-    [("chat", b"%s", b"\n"), ("ollama", b"%s", b"\n"), ("chat", b'data: {"a":[%s1]}\n\n', b"{},")],
+    ("name", "shape", "unit", "role"),
+    [
+        ("chat", b"%s", b"\n", Role.HEARTBEAT),
+        ("ollama", b"%s", b"\n", Role.HEARTBEAT),
+        ("ollama", b"%s", b"\n \n", Role.UNREADABLE),
+        ("chat", b'data: {"a":[%s1]}\n\n', b"{},", Role.UNREADABLE),
+    ],
 )
-def test_a_flood_of_tiny_things_takes_little_memory(name, shape, unit):
+def test_a_flood_of_tiny_things_takes_little_memory(name, shape, unit, role):
     reader, flood = STREAMS[name].reader(), shape % (unit * (MAX_EVENT_BYTES // len(unit) - 10))
     tracemalloc.start()
     try:
@@ -162,7 +167,7 @@ def test_a_flood_of_tiny_things_takes_little_memory(name, shape, unit):
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert events[-1].role is Role.UNREADABLE
+    assert events[-1].role is role
     assert peak < 8 * MAX_EVENT_BYTES
 
 

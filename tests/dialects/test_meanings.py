@@ -35,18 +35,18 @@ TEXT = chunk(content="a")
     ("events", "roles"),
     [
         ([TEXT, DONE], "CF"),
-        ([TEXT, chunk("stop", content="b")], "CF"),
+        ([TEXT, chunk("stop", content="b")], "CM"),
         ([TEXT, chunk("", content="b")], "CC"),
-        ([TEXT, chunk("stop"), chunk()], "CFH"),
+        ([TEXT, chunk("stop"), chunk()], "CMH"),
         ([TEXT, chunk("error"), DONE], "CEE"),
-        ([TEXT, chunk("stop"), data({"error": {"message": "x"}}), DONE], "CFEE"),
+        ([TEXT, chunk("stop"), data({"error": {"message": "x"}}), DONE], "CMEE"),
         ([TEXT, data({"error": None, "choices": [{"delta": {"content": "b"}}]})], "CC"),
         ([TEXT, data({"object": "error", "message": "x", "code": 400})], "CE"),
-        ([TEXT, chunk(index=1, content="b"), chunk("stop"), chunk("stop", index=1)], "CCCF"),
+        ([TEXT, chunk(index=1, content="b"), chunk("stop"), chunk("stop", index=1)], "CCCM"),
         ([data({"choices": []}), chunk(role="assistant"), chunk(refusal="no")], "PPC"),
         ([TEXT, chunk(audio={"data": "AA"})], "CC"),
         ([TEXT, call(""), call("{} "), call({"a": 1})], "CCcc"),
-        ([TEXT, call(""), chunk("stop")], "CCf"),
+        ([TEXT, call(""), chunk("stop")], "CCm"),
         ([TEXT, b'data: {"choices":[{"delta":{"content":"\\ud83d"},"logprobs":-Infinity}]}\n\n'], "CC"),
         ([TEXT, b'data: {"choices":[{"delta":{"content":"\xf0\x9f"}}]}\n\n'], "CC"),
     ],
@@ -57,7 +57,7 @@ def test_chat_chunks(events, roles):
 
 def test_chat_waits_for_as_many_choices_as_were_asked_for():
     dialect = classify("POST", "/chat/completions", {}, b'{"messages":[],"stream":true,"n":2}').dialect
-    assert read(dialect, TEXT, chunk("stop"), chunk("stop", index=1, content="b")).roles == "CCF"
+    assert read(dialect, TEXT, chunk("stop"), chunk("stop", index=1, content="b")).roles == "CCM"
     assert read(dialect, TEXT, chunk("stop"), DONE).roles == "CCF"
 
 
@@ -92,7 +92,8 @@ def test_the_responses_error_continues_what_the_client_saw(started, number, resp
 
 def test_a_turn_reads_whole_messages():
     reader = TURN.reader()
-    fillers = [reader.filler(frozenset(Filler) - (set() if as_event else {Filler.PING})) for as_event in (True, False)]
+    fillers = [reader.filler(frozenset(Filler)), named("keepalive").partition(b"data: ")[2]]
+    assert reader.filler(frozenset(Filler) - {Filler.PING}) == b""
     error = encode({"type": "error", "status": 429, "error": {"message": "x"}})
     events = [event for message in [TURN.events[0], *fillers, error] for event in reader.feed(message)]
     assert (spell(events), reader.error.category, reader.response_id) == ("PHHE", Category.RATE_LIMIT, "resp_1")
@@ -101,7 +102,7 @@ def test_a_turn_reads_whole_messages():
 
 @pytest.mark.parametrize("message", [b"", b"{", b"[]", encode({"a": "a" * MAX_EVENT_BYTES})], ids=len)
 def test_a_turn_gives_up_on_a_message_that_it_cannot_read(message):
-    assert read(responses.TURN, message, TURN.events[-1]).roles == "U"
+    assert read(TURN.dialect, message, TURN.events[-1]).roles == "U"
 
 
 @pytest.mark.parametrize(
@@ -123,8 +124,8 @@ def test_messages_events(events, roles):
         ([{"promptFeedback": {"blockReason": "SAFETY"}}], "F"),
         ([candidate({"text": "a"}, finishReason="FINISH_REASON_UNSPECIFIED")], "C"),
         ([candidate({"text": "a"}), {"usageMetadata": {"promptTokenCount": 1}}], "CH"),
-        ([candidate(finishReason="STOP"), {"usageMetadata": {"promptTokenCount": 1}}], "FF"),
-        ([candidate(index=1), candidate(finishReason="STOP"), candidate(index=1, finishReason="STOP")], "PCF"),
+        ([candidate(finishReason="STOP"), {"usageMetadata": {"promptTokenCount": 1}}], "MM"),
+        ([candidate(index=1), candidate(finishReason="STOP"), candidate(index=1, finishReason="STOP")], "PCM"),
         ([candidate({"text": "a"}), {"error": {"code": 503}}], "CE"),
     ],
 )
@@ -171,7 +172,7 @@ def test_the_bracket_of_an_unfinished_gemini_array_is_kept_back():
     ids=["titan", "mistral", "cohere", "claude-2", "openai", "nova"],
 )
 def test_invoke_tells_whole_from_cut_for_other_models(first, last):
-    assert read(bedrock.INVOKE, invoked(first), invoked(last)).roles == "CF"
+    assert read(bedrock.INVOKE, invoked(first), invoked(last)).roles == ("CF" if "messageStop" in last else "CM")
     assert read(bedrock.INVOKE, invoked(first)).ending == "truncated"
 
 
@@ -212,7 +213,7 @@ def test_botocore_reads_our_frames():
     filler, error = frames
     assert filler.headers[":message-type"] == "event"
     assert error.headers[":exception-type"] == "serviceUnavailableException"
-    assert json.loads(error.payload) == {"message": "stalled"}
+    assert json.loads(error.payload) == {"message": "stalled (server error 503)"}
 
 
 def test_the_ollama_filler_is_an_empty_piece_for_both_endpoints():

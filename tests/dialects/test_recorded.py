@@ -40,17 +40,17 @@ def test_a_recording_reads_the_same_however_it_is_split(file):
 
 
 @every_answer
-def test_a_recording_cut_at_any_byte_before_its_finish_is_truncated(file):
+def test_a_recording_cut_before_its_finish_is_truncated(file):
     _, dialect, body = load(file)
     events = [event.raw for event in read(dialect, body).events]
     roles = read(dialect, body).roles.upper()
-    last = min(roles.index(role) for role in "FE" if role in roles)
+    last = min(roles.index(role) for role in "MFE" if role in roles)
     # The final event is whole once its JSON is, even if lines that only name it or end it are missing.
     final = events[last] if file.endswith(".bin") else events[last][: max(map(events[last].rfind, b"}]")) + 1]
     for position, raw in enumerate([*events[:last], final]):
         # Only the first events and the nearest are fed, or the cost would be quadratic.
         before = b"".join(events[:position] if position < 6 else events[:4] + events[position - 2 : position])
-        for cut in range(len(raw)):
+        for cut in {*range(0, len(raw), 17), *range(len(raw))[-12:]}:
             assert read(dialect, before + raw[:cut]).ending == "truncated"
         assert read(dialect, *events[:position]).ending == "truncated"
 

@@ -53,9 +53,9 @@ def test_events_without_blank_lines_between_them_are_not_held_back():
 
 
 def test_a_flood_of_lines_is_passed_on_unread():
-    event = b":\n" * (MAX_LINES_PER_FEED // 5) + b"\n"
-    assert read(chat.STREAM, event * 6).roles == "HHHHU"
-    assert read(chat.STREAM, *[event] * 6).roles == "HHHHHH"
+    event = b"retry: 1\n" * (MAX_LINES_PER_FEED // 5) + TEXT
+    assert read(chat.STREAM, event * 6).roles == "CCCCU"
+    assert read(chat.STREAM, *[event] * 6).roles == "CCCCCC"
 
 
 def test_the_name_stands_in_for_a_missing_type():
@@ -65,8 +65,8 @@ def test_the_name_stands_in_for_a_missing_type():
 @pytest.mark.parametrize("name", ["responses", "messages"])
 def test_done_is_kept_from_the_client_unless_the_answer_finished(name):
     stream = STREAMS[name]
-    cut = read(stream.dialect, *stream.events[:-1], DONE, b": bye\n\n")
-    assert (cut.ending, cut.unfinished) == ("truncated", DONE + b": bye\n\n")
+    cut = read(stream.dialect, *stream.events[:-2], DONE, b": bye\n\n")
+    assert (cut.ending, cut.cut_short, cut.unfinished) == ("truncated", True, DONE + b": bye\n\n")
     whole = read(stream.dialect, *stream.events, DONE)
     assert (whole.ending, whole.unfinished) == ("complete", b"")
 

@@ -315,8 +315,8 @@ def test_an_unknown_encoding_passes_raw_and_nothing_is_injected_into_it():
 
 
 def test_bytes_that_the_dialect_cannot_read_flow_on_under_the_idle_timer():
-    exchange = World(hold=Hold.ALL).request().head().send(b"<html>\n", b"more").wait(900, heartbeat=b".")
-    assert (exchange.body, len(exchange.notes)) == (b"<html>\nmore" + b"." * 60, 1)
+    exchange = World(hold=Hold.ALL).request().head().send(b"plain\n", b"more").wait(900, heartbeat=b".")
+    assert (exchange.body, len(exchange.notes)) == (b"plain\nmore" + b"." * 60, 1)
     assert exchange.wait_for_verdict() == ("idle", 300)
 
 

@@ -120,7 +120,10 @@ class Reader(ABC):
 
     @abstractmethod
     def feed(self, data: bytes) -> list[Event]:
-        """Return the events that `data` completes. A WebSocket reader takes one whole message a call."""
+        """Return the events that `data` completes. A run of heartbeats can come as one event.
+
+        A WebSocket reader takes one whole message a call.
+        """
 
     def client_sent(self, message: bytes) -> None:  # noqa: B027 (only a WebSocket's reader listens)
         """Note a message from the client in mid-turn."""
@@ -146,13 +149,14 @@ class Reader(ABC):
         return b""
 
     def filler(self, harmless: frozenset[Filler]) -> bytes:
-        """Bytes for this point between events, in one of these forms. None if no form fits. `PING` goes first."""
+        """Bytes for this point between events, in one of these forms. Empty if no form fits. `PING` goes first."""
         return b""
 
-    def error_event(self, message: str, *, started: bool) -> bytes:
-        """A retryable in-band error that the SDKs raise on, or no bytes where one would pass for success.
+    def error_event(self, message: str, *, started: bool, status: int = 503) -> bytes:
+        """An in-band error that the SDKs raise on, or no bytes where one would pass for success.
 
-        `started` tells whether the client has seen any of this reader's events.
+        `started` tells whether the client has seen any of this reader's events. `status` is the one that a response
+        would have had: clients retry the default, and not a refusal such as 402.
         """
         return b""
 

@@ -8,18 +8,33 @@ from urllib.parse import parse_qs, unquote
 
 import msgspec
 
-from unstall.dialects import request
+from unstall.dialects import effects, request
 from unstall.dialects.base import Call, Dialect
-from unstall.dialects.formats import anthropic, bedrock, chat, gemini, ollama, responses
+from unstall.dialects.effects import Reach
+from unstall.dialects.formats import anthropic, bedrock, chat, cohere, gemini, interactions, ollama, responses, turns
 from unstall.dialects.formats.generic import GENERIC
 from unstall.dialects.framing.payload import Json, count, load, mapping, mappings, text
 from unstall.dialects.framing.sse import opens_mcp_channel
+from unstall.dialects.known_keys import unknown_among
 
-__all__ = ["classify", "classify_turn", "is_responses_socket", "may_be_model_call", "opens_mcp_channel", "turn_of"]
+__all__ = [
+    "classify",
+    "classify_server_turn",
+    "classify_turn",
+    "is_responses_socket",
+    "may_be_model_call",
+    "opens_mcp_channel",
+    "turn_of",
+]
 
 MAX_MODEL_CHARS = 200
 
 _AZURE_DEPLOYMENT = re.compile(r"/deployments/([^/]+)/")
+_VERSIONED = re.compile(r"/v\d+\w*/")
+# A managed agent's events, and Ollama's transfers, which are silent while it verifies a model.
+_SUBSCRIPTION = re.compile(
+    r"GET .*/(events?(/stream)?|(sessions|threads)/[^/]+/stream)/?|POST .*/api/(pull|push|create)/?"
+)
 _TIER_HEADERS = ("x-vertex-ai-llm-shared-request-type", "x-amzn-bedrock-service-tier")
 
 
@@ -29,7 +44,8 @@ class _Request:
     query: str
     headers: Mapping[str, str]
     body: Json
-    parsed: bool
+    plain: bytes | None
+    """The JSON of `body`, or None if it could not be parsed."""
 
     @property
     def streams(self) -> bool:
@@ -41,27 +57,60 @@ class _Request:
         deployment = _AZURE_DEPLOYMENT.search(self.route.string)
         return _model(unquote(named) if named else self.body.get("model") or (deployment and unquote(deployment[1])))
 
-    def generation(self, stream: Dialect, document: Dialect, *, streaming: bool) -> Call:
+    def generation(self, stream: Dialect, document: Dialect, *, streaming: bool, reach: Reach | None = None) -> Call:
+        if reach is None:
+            reach = effects.reach(self.body)
         return Call(
             stream if streaming else document,
             streaming=streaming,
             model=self.model,
-            replayable=self.parsed and request.is_replayable(self.body),
+            replayable=self.plain is not None and reach < Reach.EFFECTS and not effects.changes_state(self.body),
+            unknown_keys=unknown_among(request.keys_in(self.plain)) if self.plain else (),
+            server_tools=reach > Reach.CLIENT,
             generates=True,
-            has_tools=request.offers_tools(self.body),
+            has_tools=effects.offers_tools(self.body),
             flex=_is_flex(self.headers, self.body),
             background=self.body.get("background") is True,
         )
 
     def lookup(self, dialect: Dialect) -> Call:
         """A token count or an embedding, which runs no tool whatever it declares."""
-        return Call(dialect, model=self.model, replayable=self.parsed)
+        return Call(dialect, model=self.model, replayable=self.plain is not None)
 
 
 def _chat(r: _Request) -> Call | None:
     if "messages" not in r.body:
         return None
-    return r.generation(chat.stream_of(count(r.body.get("n")) or 1), chat.DOCUMENT, streaming=r.streams)
+    stream = chat.expecting(count(r.body.get("n")) or 1, chat.STREAM)
+    return r.generation(stream, chat.DOCUMENT, streaming=r.streams)
+
+
+def _completions(r: _Request) -> Call | None:
+    if not r.model or "prompt" not in r.body:
+        return None
+    choices = count(r.body.get("n")) or 1
+    prompt = r.body["prompt"]
+    if isinstance(prompt, list) and prompt and not isinstance(prompt[0], int):  # Several prompts, not one's tokens.
+        choices *= len(prompt)
+    return r.generation(chat.expecting(choices, chat.COMPLETIONS), chat.COMPLETIONS_DOCUMENT, streaming=r.streams)
+
+
+def _chat_on_vertex(r: _Request) -> Call | None:
+    return _chat(r) or _completions(r)
+
+
+def _cohere(r: _Request) -> Call | None:
+    if not r.model or "messages" not in r.body:
+        return None
+    return r.generation(cohere.STREAM, cohere.DOCUMENT, streaming=r.streams)
+
+
+def _interactions(r: _Request) -> Call | None:
+    if "input" not in r.body or not (r.model or r.body.get("agent")):
+        return None
+    streaming = r.streams or "sse" in _query_values(r.query, "alt")
+    call = r.generation(interactions.STREAM, interactions.DOCUMENT, streaming=streaming)
+    return replace(call, replayable=False, unknown_keys=())  # The server keeps each one.
 
 
 def _responses(r: _Request) -> Call | None:
@@ -73,6 +122,8 @@ def _responses(r: _Request) -> Call | None:
 def _messages(r: _Request) -> Call | None:
     if not r.model or not ("messages" in r.body or "thread" in r.body):
         return None
+    if not _VERSIONED.search(r.route.string) and "anthropic-version" not in r.headers:
+        return None  # A web app's own /api/messages.
     if r.model == "count-tokens":  # Vertex
         return replace(r.lookup(anthropic.DOCUMENT), model=_model(r.body.get("model")))
     return r.generation(anthropic.STREAM, anthropic.DOCUMENT, streaming=r.streams)
@@ -81,14 +132,14 @@ def _messages(r: _Request) -> Call | None:
 def _gemini(r: _Request) -> Call:
     inner = mapping(r.body.get("request")) or r.body  # Code Assist wraps the request.
     stream = gemini.SSE if "sse" in _query_values(r.query, "alt", "$alt") else gemini.ARRAY
-    call = r.generation(stream, gemini.DOCUMENT, streaming=r.route["verb"].startswith("stream"))
-    replayable = r.parsed and request.is_gemini_replayable(inner)
-    return replace(call, replayable=replayable, has_tools=bool(inner.get("tools")))
+    streaming = r.route["verb"].startswith("stream")
+    call = r.generation(stream, gemini.DOCUMENT, streaming=streaming, reach=effects.gemini_reach(inner))
+    return replace(call, has_tools=bool(inner.get("tools")))
 
 
 def _bedrock(r: _Request) -> Call | None:
     verb, model = r.route["verb"], unquote(r.route["model"])
-    if verb == "invoke" and "embed" not in model and {"messages", "prompt", "inputText"}.isdisjoint(r.body):
+    if verb == "invoke" and "embed" not in model and {"messages", "message", "prompt", "inputText"}.isdisjoint(r.body):
         return None  # Any API could have a path like this one.
     if verb == "count-tokens" or (verb == "invoke" and "embed" in model):
         return r.lookup(bedrock.INVOKE_DOCUMENT)
@@ -96,7 +147,9 @@ def _bedrock(r: _Request) -> Call | None:
         call = r.generation(bedrock.CONVERSE, bedrock.CONVERSE_DOCUMENT, streaming=verb.endswith("stream"))
     else:
         call = r.generation(bedrock.INVOKE, bedrock.INVOKE_DOCUMENT, streaming=verb.endswith("stream"))
-    return replace(call, replayable=False) if ":prompt/" in model else call  # A stored prompt can hide tools.
+    if ":prompt/" in model:  # A stored prompt can hide tools.
+        return replace(call, replayable=False, server_tools=True)
+    return call
 
 
 def _ollama(r: _Request) -> Call | None:
@@ -113,9 +166,13 @@ _GEMINI = r"(?:/(?:models|tunedModels|endpoints)/(?P<model>[^/:]+)|/v1internal)(
 _BEDROCK = r"/model/(?P<model>[^/]+(?:/[^/]+)?)/"
 _ROUTES: list[tuple[str, msgspec.json.Decoder[Any], Callable[[_Request], Call | None]]] = [
     (r"/chat/completions", request.BODY, _chat),
+    (r"/completions", request.BODY, _completions),
+    (r"/v2/chat", request.BODY, _cohere),
+    (r"/v\d\w*(?:/projects/[^/]+/locations/[^/]+)?/interactions", request.BODY, _interactions),
     (r"/responses", request.BODY, _responses),
     (r"/messages", request.BODY, _messages),
     (r"/publishers/anthropic/models/(?P<model>[^/:]+):(?:streamRaw|raw)Predict", request.BODY, _messages),
+    (r"/publishers/mistralai/models/(?P<model>[^/:]+):(?:streamRaw|raw)Predict", request.BODY, _chat_on_vertex),
     (_GEMINI + r"(?P<verb>streamGenerateContent|generateContent)", request.GEMINI_BODY, _gemini),
     (
         _BEDROCK + r"(?P<verb>converse(?:-stream)?|invoke(?:-with-response-stream)?|count-tokens)",
@@ -142,12 +199,17 @@ def classify(method: str, path: str, headers: Mapping[str, str], body: bytes | N
     """`path` includes the query, header names are in lower case, and `body` is as sent, or None if it was not kept."""
     route, _, query = path.partition("?")
     posts = method.upper() == "POST"
+    plain = request.decoded(headers, body)
     for pattern, fields, make in _MATCHERS if posts else ():
         if match := pattern.search(route):
-            document = request.parse(headers, body, fields)
-            call = make(_Request(match, query, headers, mapping(document), isinstance(document, dict)))
+            document = request.parse(plain, fields)
+            call = make(
+                _Request(match, query, headers, mapping(document), plain if isinstance(document, dict) else None)
+            )
             return call or _generic(headers, document, posts=posts)
-    return _generic(headers, request.parse(headers, body, request.ANY_BODY), posts=posts)
+    if _SUBSCRIPTION.fullmatch(f"{method.upper()} {route}"):
+        return replace(_generic(headers, request.parse(plain, request.ANY_BODY), posts=False), subscription=True)
+    return _generic(headers, request.parse(plain, request.ANY_BODY), posts=posts)
 
 
 def _generic(headers: Mapping[str, str], document: object, *, posts: bool) -> Call:
@@ -192,14 +254,34 @@ def classify_turn(message: bytes) -> tuple[Call, str | None] | None:
     if body.get("type") != "response.create":
         return None
     call = Call(
-        responses.TURN,
+        turns.MULTI_AGENT_TURN if body.get("multi_agent") else turns.TURN,
         streaming=True,
         model=_model(body.get("model")),
         generates=body.get("generate") is not False,
-        has_tools=request.offers_tools(body),
+        has_tools=effects.offers_tools(body),
+        server_tools=effects.reach(body) > Reach.CLIENT,
         flex=_is_flex({}, body),
     )
     return call, text(body.get("stream_id")) or None
+
+
+def classify_server_turn(message: bytes) -> tuple[Call, str | None] | None:
+    """The same for a server's message that belongs to no turn: after `response.steer`, it starts one by itself."""
+    if b'"response.created"' not in message:
+        return None
+    event = mapping(load(message))
+    if event.get("type") != "response.created":
+        return None
+    response = mapping(event.get("response"))
+    call = Call(
+        turns.TURN,
+        streaming=True,
+        model=_model(response.get("model")),
+        generates=True,
+        has_tools=effects.offers_tools(response),
+        flex=_is_flex({}, response),
+    )
+    return call, text(event.get("stream_id")) or None
 
 
 class _Addressed(TypedDict, total=False):

@@ -6,21 +6,20 @@ a 200. Messages are searched where a provider has no code for a case, but never 
 
 import re
 from collections.abc import Mapping
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
+from dataclasses import replace
 
 from unstall.dialects.base import Category, ProviderError
 from unstall.dialects.framing.payload import Json, count, identifier, load, mapping, mappings, text
+from unstall.retry_after import retry_after, seconds
 
 MAX_ERROR_BYTES = 1 << 20
 MAX_MESSAGE_CHARS = 2000
-MAX_RETRY_AFTER_SECONDS = 7 * 24 * 3600.0
 
 # Codes are compared in lower case, without punctuation and without Bedrock's "Exception".
 _DECISIVE = {
     Category.BILLING: """insufficientquota creditbalanceexhausted billingerror billinghardlimitreached billingnotactive
         billingdisabled insufficientbalance insufficientcredits paymentrequired servicequotaexceeded budgetexceeded
-        usagelimitreached usagenotincluded""",
+        usagelimitreached usagenotincluded quotaexhausted""",
     Category.AUTH: """authenticationerror permissionerror invalidapikey apikeyinvalid apikeyexpired unauthenticated
         unauthorized permissiondenied accessdenied unrecognizedclient expiredtoken invalidsignature tokenexpired""",
     Category.MODEL_NOT_FOUND: """modelnotfound deploymentnotfound unknownmodel invalidmodel modelnotsupported
@@ -28,7 +27,7 @@ _DECISIVE = {
     Category.RATE_LIMIT: """ratelimitexceeded ratelimiterror ratelimitreached ratelimited slowdown resourceexhausted
         throttling toomanyrequests""",
     Category.OVERLOADED: """overloadederror overloaded serverisoverloaded unavailable serviceunavailable
-        serviceunavailableerror modelnotready""",
+        serviceunavailableerror modelnotready capacityexceeded modelcapacityexhausted""",
     Category.INVALID_REQUEST: "contextlengthexceeded requesttoolarge contentfilter invalidprompt",
     Category.SERVER_ERROR: "modeltimeout modelstreamerror modelerror",
 }
@@ -50,6 +49,8 @@ _BY_STATUS = {
     408: Category.SERVER_ERROR,
     424: Category.SERVER_ERROR,
     429: Category.RATE_LIMIT,
+    498: Category.OVERLOADED,  # Groq's flex tier is full.
+    501: Category.INVALID_REQUEST,
     503: Category.OVERLOADED,
     529: Category.OVERLOADED,
 }
@@ -64,6 +65,26 @@ _NO_MODEL = re.compile(
     r"^model: \S+$|\b(unknown|invalid|no such) model\b|not a valid model|model identifier is invalid"
     r"|\bmodel(s/\S+| \S+)? (is |was )?(not found|does not exist)"
 )
+_TOO_LONG = re.compile(
+    r"context[ _](length|window|size)|(prompt|input) is too long|maximum prompt length|too many input tokens"
+    r"|exceeds the maximum number of tokens|exceed context limit"
+)
+# For an error inside a 200 that has no code, as when a gateway's backend dies.
+_BROKE = re.compile(
+    r"unexpected eof|connection ?(reset|refused|closed|error)|disconnected|terminated|timed out|timeout"
+    r"|internal (server )?error|network error|provider returned error"
+)
+# Finish reasons by which a provider says that it failed. A refusal, a filter and a token cap are answers.
+_FAILED_FINISHES = {
+    "error": Category.SERVER_ERROR,
+    "server_error": Category.SERVER_ERROR,
+    "internal_error": Category.SERVER_ERROR,
+    "network_error": Category.SERVER_ERROR,  # Z.ai
+    "timeout": Category.SERVER_ERROR,  # Cohere
+    "abort": Category.SERVER_ERROR,  # vLLM and SGLang
+    "overloaded": Category.OVERLOADED,
+    "insufficient_system_resource": Category.OVERLOADED,  # DeepSeek
+}
 
 _CODE = re.compile(r"[A-Za-z][A-Za-z0-9_.-]{0,63}")
 _KEY_LIKE = re.compile(r"^(sk|gsk|xai|pk)[-_]|^AIza|^A[KS]IA|\d.*\d.*\d.*\d")
@@ -89,13 +110,13 @@ def categorize(status: int, headers: Mapping[str, str], body: bytes) -> Provider
         document = document[0]
     name = headers.get("x-amzn-errortype", "").partition(":")[0]
     error = describe(mapping(document), status=status, name=name)
-    delay = _retry_after(headers)
-    return error if delay is None else ProviderError(error.category, error.code, delay)
+    delay = retry_after(headers)
+    return error if delay is None else replace(error, retry_after_seconds=delay)
 
 
 def describe(document: Json, *, status: int = 200, name: str = "") -> ProviderError:
     """Describe a parsed error, in-band or not. `name` is a code that came beside it."""
-    error = mapping(document.get("error")) or mapping(document.get("detail")) or document
+    error = _error_in(document)
     details = mappings(error.get("details"))
     candidates = [
         name,
@@ -105,10 +126,45 @@ def describe(document: Json, *, status: int = 200, name: str = "") -> ProviderEr
         text(error.get("__type")).rpartition("#")[2],
     ]
     codes = [code for code in map(text, candidates) if _is_code(code)]
-    message = next(filter(None, (text(error.get(key)) for key in ("message", "Message", "error", "detail"))), "")
-    category = _category(codes, message[:MAX_MESSAGE_CHARS].lower(), _stated_status(error, document) or status)
-    delays = (_seconds(text(detail.get("retryDelay")).removesuffix("s")) for detail in details)
-    return ProviderError(category, next(iter(codes), None), next((d for d in delays if d is not None), None))
+    message = message_of(document).lower()
+    category = _category(codes, message, _stated_status(error, document) or status)
+    if _is_daily_quota(details):
+        category = Category.BILLING
+    too_long = category in (Category.INVALID_REQUEST, Category.UNKNOWN) and _TOO_LONG.search(f"{codes} {message}")
+    delays = (seconds(text(detail.get("retryDelay")).removesuffix("s")) for detail in details)
+    return ProviderError(
+        Category.INVALID_REQUEST if too_long else category,
+        code=next(iter(codes), None),
+        retry_after_seconds=next((delay for delay in delays if delay is not None), None),
+        context_length=bool(too_long),
+    )
+
+
+def message_of(document: Json) -> str:
+    """The provider's own words, which can echo keys and prompts."""
+    error = _error_in(document)
+    messages = (text(error.get(key)) for key in ("message", "Message", "error", "detail"))
+    return next(filter(None, messages), "")[:MAX_MESSAGE_CHARS]
+
+
+def failed_finish(reason: object, native_reason: object = None) -> ProviderError | None:
+    """The failure that a finish reason stands for. A gateway can report `stop`, with its backend's reason beside it."""
+    name = text(reason).lower()
+    if name == "stop":
+        name = text(native_reason).lower()
+    category = _FAILED_FINISHES.get(name)
+    return ProviderError(category, name, disguised=True) if category else None
+
+
+def _error_in(document: Json) -> Json:
+    return mapping(document.get("error")) or mapping(document.get("detail")) or document
+
+
+def _is_daily_quota(details: list[Json]) -> bool:
+    """Gemini's, which has the code and the short delay of a limit for each minute."""
+    quotas = [violation.get("quotaId") for detail in details for violation in mappings(detail.get("violations"))]
+    quotas += [mapping(detail.get("metadata")).get("quota_limit") for detail in details]
+    return any("PerDay" in text(quota) for quota in quotas)
 
 
 def request_id(headers: Mapping[str, str]) -> str | None:
@@ -126,6 +182,8 @@ def _category(codes: list[str], message: str, status: int) -> Category:
         return Category.BILLING
     if status < 500 and _NO_MONEY.search(message):
         return Category.BILLING
+    if status == 401 and "ModelError" in codes:  # opencode Zen's. Bedrock's has the status 424.
+        return Category.MODEL_NOT_FOUND
     for name in names:
         if name in _BY_DECISIVE_CODE:
             return _BY_DECISIVE_CODE[name]
@@ -139,7 +197,12 @@ def _category(codes: list[str], message: str, status: int) -> Category:
         return Category.MODEL_NOT_FOUND
     if status >= 400:
         return Category.INVALID_REQUEST
-    return next((_BY_VAGUE_CODE[name] for name in names if name in _BY_VAGUE_CODE), Category.UNKNOWN)
+    for name in names:
+        if name in _BY_VAGUE_CODE:
+            return _BY_VAGUE_CODE[name]
+    if "overloaded" in message:
+        return Category.OVERLOADED
+    return Category.SERVER_ERROR if _BROKE.search(message) else Category.UNKNOWN
 
 
 def _stated_status(error: Json, document: Json) -> int | None:
@@ -152,32 +215,3 @@ def _stated_status(error: Json, document: Json) -> int | None:
             if (status := count(value)) and 400 <= status < 600:
                 return status
     return None
-
-
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    # Azure sends "retry-after-ms: 0" beside "retry-after: 1", and means the latter.
-    if precise := _seconds(headers.get("retry-after-ms", ""), per_second=1000):
-        return precise
-    value = headers.get("retry-after", "")
-    if (seconds := _seconds(value)) is not None:
-        return seconds
-    until, now = _date(value), _date(headers.get("date", ""))
-    if until and now:
-        return min(max((until - now).total_seconds(), 0.0), MAX_RETRY_AFTER_SECONDS)
-    return precise
-
-
-def _seconds(value: str, per_second: int = 1) -> float | None:
-    try:
-        seconds = float(value) / per_second
-    except ValueError:
-        return None
-    return min(seconds, MAX_RETRY_AFTER_SECONDS) if seconds >= 0 else None
-
-
-def _date(value: str) -> datetime | None:
-    try:
-        moment = parsedate_to_datetime(value)
-    except (ValueError, OverflowError):
-        return None
-    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)

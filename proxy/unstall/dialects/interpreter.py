@@ -2,13 +2,18 @@
 
 A reader has two halves that both extend `Interpreter`: a framer cuts bytes into events, and a dialect's `interpret`
 says what each one means. They are apart because one set of events can travel in several framings.
+
+A marker or a terminator makes the answer whole. Content opens it again. Whatever else follows is a trailer, which
+leaves it as it is.
 """
 
 from abc import abstractmethod
+from dataclasses import replace
 
-from unstall.dialects.base import Event, Reader, Role
-from unstall.dialects.errors import describe
-from unstall.dialects.framing.payload import Json, Unreadable, count, load
+from unstall.dialects.base import Event, ProviderError, Reader, Role
+from unstall.dialects.errors import describe, message_of
+from unstall.dialects.framing.payload import Json, Unreadable, count, load, mapping
+from unstall.dialects.weight import Weight
 
 MAX_EVENT_BYTES = 16 << 20
 MAX_OPEN_ITEMS = 1024
@@ -17,12 +22,14 @@ MAX_OPEN_ITEMS = 1024
 
 class Interpreter(Reader):
     def __init__(self) -> None:
-        self.finished = False
+        self.whole: Role | None = None
+        """MARKER or FINISH, if no content has come since one."""
         self.progressed = False
         self.recognised = False
         """Some event was in this dialect."""
         self.puzzled = False
         """Some event was not."""
+        self._prompt_tokens_read = -1
 
     @abstractmethod
     def interpret(self, raw: bytes, event: Json) -> Event:
@@ -37,38 +44,84 @@ class Interpreter(Reader):
             event["type"] = name.decode("latin-1")
         return self.interpret(raw, event)
 
-    def content(self, raw: bytes, *, completes_tool: bool = False) -> Event:
+    def content(self, raw: bytes, weight: Weight = Weight.SOMETHING, *, completes_tool: bool = False) -> Event:
+        if weight is Weight.NOTHING:
+            return self.empty(raw)
+        if weight is Weight.WHITESPACE and self.whole:
+            return Event(raw, self.whole, advances=False)
         self.recognised = self.progressed = True
-        return Event(raw, Role.CONTENT, completes_tool)
+        self.whole = None
+        return Event(raw, Role.CONTENT, completes_tool, advances=weight is Weight.SOMETHING)
 
-    def preamble(self, raw: bytes) -> Event:
-        self.recognised = True
-        return Event(raw, Role.PREAMBLE)
-
-    def empty(self, raw: bytes) -> Event:
-        """An event that has room for content, but holds none."""
-        return Event(raw, Role.HEARTBEAT) if self.progressed else self.preamble(raw)
+    def remark(self, raw: bytes, *, completes_tool: bool = False, ends_block: bool = False) -> Event:
+        """An event about the answer: content while the answer is open, and a trailer once it is whole."""
+        self.recognised = self.progressed = True
+        return Event(raw, self.whole or Role.CONTENT, completes_tool, ends_block)
 
     def unknown(self, raw: bytes) -> Event:
         self.puzzled = self.progressed = True
-        return Event(raw, Role.CONTENT)
+        return Event(raw, self.whole or Role.CONTENT)
 
-    def finish(self, raw: bytes, *, completes_tool: bool = False) -> Event:
-        """A terminal event, or one that trails it. It does not undo an error."""
-        self.recognised = self.progressed = self.finished = True
-        self.item_open = False
-        return Event(raw, Role.ERROR if self.error else Role.FINISH, completes_tool)
-
-    def fail(self, raw: bytes, document: Json, name: str = "") -> Event:
+    def preamble(self, raw: bytes) -> Event:
         self.recognised = True
-        self.item_open = False
-        self.error = self.error or describe(document, name=name)
-        return Event(raw, Role.ERROR)
+        return Event(raw, Role.PREAMBLE, advances=False)
+
+    def empty(self, raw: bytes) -> Event:
+        """An event that has room for content, but holds none."""
+        return heartbeat(raw) if self.progressed else self.preamble(raw)
+
+    def reads_prompt(self, raw: bytes, event: Json) -> Event | None:
+        """llama.cpp's report that it has read more of the prompt, if `event` is one."""
+        processed = count(mapping(event.get("prompt_progress")).get("processed"))
+        if processed is None or processed <= self._prompt_tokens_read:
+            return None
+        self._prompt_tokens_read = processed
+        self.recognised = True
+        return Event(raw, Role.PREAMBLE)
+
+    def marker(self, raw: bytes, weight: Weight = Weight.NOTHING, *, completes_tool: bool = False) -> Event:
+        """A sign that the answer may be whole. `weight` is that of the content which the same event carries."""
+        return self._end(raw, Role.MARKER, weight, completes_tool)
+
+    def finish(self, raw: bytes, weight: Weight = Weight.NOTHING, *, completes_tool: bool = False) -> Event:
+        """The terminator."""
+        return self._end(raw, Role.FINISH, weight, completes_tool)
+
+    def _end(self, raw: bytes, role: Role, weight: Weight, completes_tool: bool) -> Event:
+        adds = weight is Weight.SOMETHING or (weight is Weight.WHITESPACE and not self.whole)
+        if self.whole is Role.FINISH and not adds:
+            role = Role.FINISH
+        advances = adds or role is not self.whole
+        self.recognised = self.progressed = True
+        self.whole = role
+        self.note_open()
+        if self.error:  # Nothing undoes an error.
+            return Event(raw, Role.ERROR, completes_tool, advances=False)
+        return Event(raw, role, completes_tool, adds=adds, advances=advances)
+
+    def fail(self, raw: bytes, document: Json, name: str = "", *, status: int = 200, disguised: bool = False) -> Event:
+        """An error that the provider spells out. `status` is what it stands for if it names no cause."""
+        if not self.error:
+            self.error_message = message_of(document) or None
+        error = describe(document, status=status, name=name)
+        return self.fail_with(raw, replace(error, disguised=disguised))
+
+    def fail_with(self, raw: bytes, error: ProviderError) -> Event:
+        is_first = self.error is None
+        self.recognised = True
+        self.note_open()
+        self.error = self.error or error
+        return Event(raw, Role.ERROR, advances=is_first)
 
     def give_up(self, raw: bytes, problem: str) -> Event:
         self.problem = problem
-        self.item_open = False
+        self.cut_short = False
+        self.note_open()
         return Event(raw, Role.UNREADABLE)
+
+    def note_open(self, *, tool: bool = False, reasoning: bool = False) -> None:
+        self.tool_open = tool
+        self.item_open = tool or reasoning
 
     def note_tokens(self, input_tokens: object, output_tokens: object) -> None:
         """Counts are cumulative, so the last one stands."""
@@ -76,6 +129,10 @@ class Interpreter(Reader):
             self.input_tokens = tokens
         if (tokens := count(output_tokens)) is not None:
             self.output_tokens = tokens
+
+
+def heartbeat(raw: bytes) -> Event:
+    return Event(raw, Role.HEARTBEAT, advances=False)
 
 
 def slot(index: object) -> int:

@@ -2,12 +2,25 @@
 
 from dataclasses import replace
 
-from unstall.dialects.base import Dialect, Event, Role
+from unstall.dialects.base import Dialect, Event
+from unstall.dialects.errors import failed_finish
 from unstall.dialects.formats import usage
+from unstall.dialects.formats.generic import worded
 from unstall.dialects.framing import sse
 from unstall.dialects.framing.document import DocumentReader
 from unstall.dialects.framing.payload import Json, count, dump, mapping, mappings, text
-from unstall.dialects.interpreter import Interpreter, slot
+from unstall.dialects.interpreter import Interpreter, heartbeat, slot
+from unstall.dialects.weight import weigh
+
+_ERROR_TYPES = {
+    401: "authentication_error",
+    402: "billing_error",
+    403: "permission_error",
+    404: "not_found_error",
+    429: "rate_limit_error",
+    503: "overloaded_error",
+    529: "overloaded_error",
+}
 
 
 class MessagesEvents(Interpreter):
@@ -19,22 +32,20 @@ class MessagesEvents(Interpreter):
     def interpret(self, raw: bytes, event: Json) -> Event:
         match event.get("type"):
             case "content_block_delta":
-                delta = mapping(event.get("delta"))
-                adds = any(value for key, value in delta.items() if key != "type")
-                return self.content(raw) if adds else self.empty(raw)
+                return self.content(raw, weigh(event.get("delta")))
             case "ping":
-                return Event(raw, Role.HEARTBEAT)
+                return heartbeat(raw)
             case "message_start":
                 return self._start_message(raw, mapping(event.get("message")))
             case "content_block_start":
                 return self._start_block(raw, slot(event.get("index")), mapping(event.get("content_block")))
             case "content_block_stop":
                 kind = self._open_blocks.pop(slot(event.get("index")), None)
-                self.item_open = bool(self._open_blocks)
-                return self.content(raw, completes_tool=kind == "tool_use")
+                self._note_blocks()
+                return self.remark(raw, completes_tool=kind == "tool_use", ends_block=True)
             case "message_delta":
                 self._note_usage(mapping(event.get("usage")))
-                return self.content(raw)
+                return self._change_message(raw, mapping(event.get("delta")).get("stop_reason"))
             case "message_stop":
                 return self.finish(raw)
             case kind if kind == "error" or (event.get("error") and not kind):
@@ -52,8 +63,19 @@ class MessagesEvents(Interpreter):
         kind = text(block.get("type"))[:64]
         if kind != "text":
             self._open_blocks[index] = kind
-            self.item_open = True
+            self._note_blocks()
         return self.preamble(raw) if kind in ("text", "thinking") and not block.get(kind) else self.content(raw)
+
+    def _change_message(self, raw: bytes, stop_reason: object) -> Event:
+        if failure := failed_finish(stop_reason):
+            return self.fail_with(raw, failure)
+        if stop_reason or self.whole:
+            return self.marker(raw)
+        return self.remark(raw)
+
+    def _note_blocks(self) -> None:
+        kinds = self._open_blocks.values()
+        self.note_open(tool=any(kind.endswith("tool_use") for kind in kinds), reasoning=bool(kinds))
 
     def _note_usage(self, latest: Json) -> None:
         """A later event can leave out counts that an earlier one gave, and gateways fill the gaps with zeros."""
@@ -65,14 +87,14 @@ class MessagesEvents(Interpreter):
 
 
 class MessagesReader(MessagesEvents, sse.SseReader):
-    def encode_error(self, message: str, *, started: bool) -> bytes:
-        # The one type that every client retries in-band: opencode exits on `api_error`.
-        return b"event: error\ndata: " + error_body(message, 529) + b"\n\n"
+    def encode_error(self, message: str, status: int, *, started: bool) -> bytes:
+        # `overloaded_error` is the one type that every client retries in-band: opencode exits on `api_error`.
+        return b"event: error\ndata: " + error_body(message, 503 if status >= 500 else status) + b"\n\n"
 
 
 def error_body(message: str, status: int) -> bytes:
-    kind = "overloaded_error" if status in (503, 529) else "api_error"
-    return dump({"type": "error", "error": {"type": kind, "message": message}})
+    kind = _ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
+    return dump({"type": "error", "error": {"type": kind, "message": worded(message, status)}})
 
 
 STREAM = Dialect("anthropic-messages", MessagesReader, error_body)

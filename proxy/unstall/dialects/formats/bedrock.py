@@ -4,12 +4,15 @@ from base64 import b64decode
 from dataclasses import replace
 
 from unstall.dialects.base import Dialect, Event, Filler, Role
+from unstall.dialects.errors import failed_finish
 from unstall.dialects.formats import usage
 from unstall.dialects.formats.anthropic import MessagesEvents
+from unstall.dialects.formats.generic import worded
 from unstall.dialects.framing import eventstream
 from unstall.dialects.framing.document import DocumentReader
 from unstall.dialects.framing.payload import Json, Unreadable, dump, load, mapping, mappings, text
-from unstall.dialects.interpreter import slot
+from unstall.dialects.interpreter import heartbeat, slot
+from unstall.dialects.weight import weigh
 
 _FILLER_TYPE = "keepAlive"
 _FILLER = eventstream.encode(
@@ -19,7 +22,8 @@ _CONVERSE_EVENTS = frozenset(
     {"messageStart", "contentBlockStart", "contentBlockDelta", "contentBlockStop", "messageStop", "metadata"}
 )
 # How Llama, Titan, Mistral, Cohere and the models with OpenAI's shape carry text, and how they say that it has ended.
-_TEXT_FIELDS = frozenset({"generation", "outputText", "outputs", "completion", "is_finished", "choices"})
+_TEXT_FIELDS = frozenset({"generation", "outputText", "outputs", "completion", "is_finished", "choices", "generations"})
+_PIECES = ("generation", "outputText", "completion", "text", "delta", "message", "tool_calls", "tool_call_delta")
 _STOP_FIELDS = ("stop_reason", "completionReason", "finish_reason", "is_finished")
 
 
@@ -34,7 +38,7 @@ class ConverseReader(eventstream.EventStreamReader):
             return self.fail(raw, mapping(load(payload)), name)
         kind = headers.get(":event-type", "")
         if kind == _FILLER_TYPE:
-            return Event(raw, Role.HEARTBEAT)
+            return heartbeat(raw)
         return self.on_event(raw, kind, mapping(load(payload)))
 
     def interpret(self, raw: bytes, event: Json) -> Event:
@@ -51,36 +55,36 @@ class ConverseReader(eventstream.EventStreamReader):
                 start = mapping(body.get("start"))
                 if "toolUse" in start:
                     self._open_tools.add(index)
-                    self.item_open = True
+                    self.note_open(tool=True)
                 return self.content(raw) if start else self.preamble(raw)
             case "contentBlockDelta":
                 delta = mapping(body.get("delta"))
-                self.item_open = bool(self._open_tools) or "reasoningContent" in delta
-                adds = any(any(part.values()) if isinstance(part, dict) else part for part in delta.values())
-                return self.content(raw) if adds else self.empty(raw)
+                self.note_open(tool=bool(self._open_tools), reasoning="reasoningContent" in delta)
+                return self.content(raw, weigh(delta))
             case "contentBlockStop":
                 was_tool = index in self._open_tools
                 self._open_tools.discard(index)
-                self.item_open = bool(self._open_tools)
-                return self.content(raw, completes_tool=was_tool)
+                self.note_open(tool=bool(self._open_tools))
+                return self.remark(raw, completes_tool=was_tool, ends_block=True)
             case "messageStop":
                 return self.finish(raw)
             case "metadata":
                 self.note_tokens(*usage.of_converse(mapping(body.get("usage"))))
-                return self.finish(raw) if self.finished else self.content(raw)
+                return self.remark(raw)
         return self.fail(raw, body, kind) if kind.endswith("Exception") else self.unknown(raw)
 
     def filler(self, harmless: frozenset[Filler]) -> bytes:
-        """The SDKs skip an event of a type that they do not know, and raise on anything that is not a frame."""
-        return _FILLER
+        """Most SDKs skip an event of a type that they do not know. All raise on anything that is not a frame."""
+        return _FILLER if Filler.UNKNOWN_FRAME in harmless else b""
 
-    def encode_error(self, message: str, *, started: bool) -> bytes:
+    def encode_error(self, message: str, status: int, *, started: bool) -> bytes:
+        refusal = "throttlingException" if status == 429 else "validationException"
         headers = {
-            ":exception-type": "serviceUnavailableException",
+            ":exception-type": "serviceUnavailableException" if status >= 500 else refusal,
             ":content-type": "application/json",
             ":message-type": "exception",
         }
-        return eventstream.encode(headers, error_body(message, 503))
+        return eventstream.encode(headers, error_body(message, status))
 
 
 class InvokeReader(MessagesEvents, ConverseReader):
@@ -104,25 +108,40 @@ class InvokeReader(MessagesEvents, ConverseReader):
             result = ConverseReader.interpret(self, raw, event)
         if metrics := mapping(event.get("amazon-bedrock-invocationMetrics")):
             self.note_tokens(*usage.of_invoke(metrics))
-            return self.finish(raw, completes_tool=result.completes_tool)
+            last = self.finish(raw, completes_tool=result.completes_tool)
+            last.adds = result.adds or result.role is Role.CONTENT
+            return last
         return result
 
     def _interpret_other(self, raw: bytes, event: Json) -> Event:
         if _TEXT_FIELDS.isdisjoint(event):
             return self.unknown(raw)
-        parts = [event, *mappings(event.get("outputs")), *mappings(event.get("choices"))]
-        calls = any(mapping(part.get("delta")).get("tool_calls") for part in parts)
-        self.item_open = self.item_open or calls
-        if any(part.get(field) for part in parts for field in _STOP_FIELDS):
-            return self.finish(raw, completes_tool=calls)
-        return self.content(raw, completes_tool=calls)
+        parts = [event]
+        for field in ("outputs", "choices", "generations"):
+            parts += mappings(event.get(field))
+        weight = weigh([part.get(field) for part in parts for field in _PIECES])
+        calls = any(mapping(part.get("delta") or part.get("message") or part).get("tool_calls") for part in parts)
+        self.note_open(tool=self.tool_open or calls)
+        reasons = [part[field] for part in parts for field in _STOP_FIELDS if part.get(field)]
+        for reason in reasons:
+            if failure := failed_finish(reason):
+                return self.fail_with(raw, failure)
+        if reasons:
+            return self.marker(raw, weight, completes_tool=self.tool_open)
+        return self.content(raw, weight, completes_tool=calls)
 
 
 def error_body(message: str, status: int) -> bytes:
-    return dump({"message": message})
+    return dump({"message": worded(message, status)})
 
 
-CONVERSE = Dialect("bedrock-converse", ConverseReader, error_body, {"x-amzn-errortype": "ServiceUnavailableException"})
+CONVERSE = Dialect(
+    "bedrock-converse",
+    ConverseReader,
+    error_body,
+    error_headers={"x-amzn-errortype": "ServiceUnavailableException"},
+    content_type="application/vnd.amazon.eventstream",
+)
 CONVERSE_DOCUMENT = replace(CONVERSE, reader=DocumentReader)
 INVOKE = replace(CONVERSE, name="bedrock-invoke", reader=InvokeReader)
 INVOKE_DOCUMENT = replace(INVOKE, reader=DocumentReader)

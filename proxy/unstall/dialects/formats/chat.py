@@ -1,22 +1,22 @@
-"""OpenAI Chat Completions, and the many services that copy it."""
+"""OpenAI Chat Completions and the older Completions, and the many services that copy them."""
 
 from dataclasses import replace
 from functools import partial
 
 import msgspec
 
-from unstall.dialects.base import Dialect, Event, Filler, Role
+from unstall.dialects.base import Dialect, Event, Role
+from unstall.dialects.errors import failed_finish
 from unstall.dialects.formats import usage
+from unstall.dialects.formats.chat_calls import ToolCalls
 from unstall.dialects.formats.generic import error_body
 from unstall.dialects.framing import sse
 from unstall.dialects.framing.document import DocumentReader
 from unstall.dialects.framing.payload import Json, identifier, mapping, mappings
-from unstall.dialects.interpreter import slot
+from unstall.dialects.interpreter import heartbeat, slot
+from unstall.dialects.weight import Weight, weigh
 
-_REASONING = frozenset({"reasoning", "reasoning_content", "reasoning_details", "reasoning_text"})
-_LABELS = frozenset({"role", "channel"})
-_EMPTY_CHUNK = sse.encode({"id": "", "object": "chat.completion.chunk", "created": 0, "model": "", "choices": []})
-_CONTENT = Role.CONTENT
+_REASONING = ("reasoning", "reasoning_content", "reasoning_details", "reasoning_text")
 
 
 class _TextDelta(msgspec.Struct, gc=False):
@@ -47,14 +47,16 @@ _decode_text_chunk = msgspec.json.Decoder(_TextChunk).decode
 
 
 class ChatReader(sse.SseReader):
+    ping = sse.encode({"id": "", "object": "chat.completion.chunk", "created": 0, "model": "", "choices": []})
+
     def __init__(self, choices: int = 1) -> None:
         super().__init__()
         self._expected = choices
-        self._seen: set[int] = set()
+        self._running: set[int] = set()
         self._ended: set[int] = set()
-        self._calls_tools = False
+        self._calls = ToolCalls()
         self._underway = False
-        """The first choice has had content, so more text for it changes nothing but `item_open`."""
+        """The first choice is in mid-answer, so more text for it changes nothing but `item_open`."""
 
     def read(self, raw: bytes, payload: bytes, name: bytes = b"") -> Event:
         if self._underway and not name:
@@ -63,12 +65,14 @@ class ChatReader(sse.SseReader):
             except (ValueError, RecursionError):
                 return super().read(raw, payload)
             delta = choice.delta
-            if not choice.index and (delta.content or delta.reasoning or delta.reasoning_content):
-                self.item_open = self._calls_tools or not delta.content
-                return Event(raw, _CONTENT)
+            piece = delta.content or delta.reasoning or delta.reasoning_content
+            if piece and not choice.index and not piece.isspace():
+                self.item_open = self.tool_open or not delta.content
+                return Event(raw, Role.CONTENT)
         return super().read(raw, payload, name)
 
     def interpret(self, raw: bytes, event: Json) -> Event:
+        self._underway = False
         groq = mapping(event.get("x_groq"))
         self.response_id = self.response_id or identifier(groq.get("id"))
         tokens = mapping(event.get("usage") or groq.get("usage"))
@@ -76,63 +80,76 @@ class ChatReader(sse.SseReader):
         if event.get("error") or "error" in (event.get("type"), event.get("object")):
             return self.fail(raw, event)
         if groq.get("error"):
-            return self.fail(raw, groq)
-        if "choices" not in event and not tokens:
-            return Event(raw, Role.HEARTBEAT) if event.get("type") in ("ping", "keepalive") else self.unknown(raw)
+            return self.fail(raw, groq, disguised=True)
+        if choices := mappings(event.get("choices")):
+            return self._read_choices(raw, event, choices)
+        if tokens and self.progressed and not self._calls.unfinished():
+            return self.marker(raw)  # Some gateways end with the usage alone.
+        if tokens or "choices" in event:
+            return self.reads_prompt(raw, event) or self.empty(raw)
+        if event.get("type") in ("ping", "keepalive"):
+            return heartbeat(raw)
+        return self.unknown(raw)
 
-        adds = ends = completes_tool = False
-        for choice in mappings(event.get("choices")):
+    def _read_choices(self, raw: bytes, event: Json, choices: list[Json]) -> Event:
+        weight = Weight.NOTHING
+        ends = completes_tool = False
+        for choice in choices:
+            if choice.get("error"):
+                return self.fail(raw, choice, disguised=True)
             reason = choice.get("finish_reason")
-            if choice.get("error") or reason == "error":
-                return self.fail(raw, choice)
+            if reason and (failure := failed_finish(reason, choice.get("native_finish_reason"))):
+                return self.fail_with(raw, failure)
             index = slot(choice.get("index"))
-            self._seen.add(index)
             delta = mapping(choice.get("delta"))
-            if self._take_delta(delta) or choice.get("text") or choice.get("message"):
-                adds = True
-                self._underway = self._underway or index == 0
-                completes_tool = completes_tool or _could_complete_call(delta)
+            added = weigh([delta, choice.get("text")])
+            if not (added or self.whole):  # Perplexity repeats the whole message in every chunk.
+                added = weigh(choice.get("message"))
+            if added:
+                weight = max(weight, added)
+                completes_tool |= self._calls.take(index, delta)
+                self.note_open(tool=self._calls.open, reasoning=_is_reasoning(delta))
             if reason:
                 ends = True
                 self._ended.add(index)
+                self._running.discard(index)
+            elif added is Weight.SOMETHING or index not in self._ended:
+                self._running.add(index)
 
-        completes_tool = completes_tool or (ends and self._calls_tools)
-        if (ends and len(self._ended) >= max(len(self._seen), self._expected)) or (self.finished and tokens):
-            return self.finish(raw, completes_tool=completes_tool)
-        return self.content(raw, completes_tool=completes_tool) if adds or ends else self.empty(raw)
+        completes_tool |= ends and self._calls.any
+        if ends and not self._running and len(self._ended) >= self._expected:
+            self._calls.open = False
+            return self.marker(raw, weight, completes_tool=completes_tool)
+        if ends and not weight:
+            return self.remark(raw, completes_tool=completes_tool)
+        if not weight:
+            return self.reads_prompt(raw, event) or self.empty(raw)
+        self._underway = weight is Weight.SOMETHING and 0 in self._running
+        return self.content(raw, weight, completes_tool=completes_tool)
 
-    def _take_delta(self, delta: Json) -> bool:
-        """Note what the delta opens, and return whether it adds anything."""
-        filled = {key for key, value in delta.items() if value and key not in _LABELS}
-        if not filled:
-            return False
-        # No event closes a call, and the next one can be written in silence, so calls stay open to the finish.
-        self._calls_tools = self._calls_tools or "tool_calls" in filled or "function_call" in filled
-        thinks = any(part.get("type") == "thinking" for part in mappings(delta.get("content")))  # Mistral
-        self.item_open = self._calls_tools or thinks or ("content" not in filled and not filled.isdisjoint(_REASONING))
-        return True
+    def on_done(self, raw: bytes) -> Event | None:
+        self._underway = False
+        if self._calls.unfinished() and not self.error:
+            return None
+        self._calls.open = False
+        return self.finish(raw, completes_tool=self._calls.any)
 
-    def on_done(self, raw: bytes) -> Event:
-        return self.finish(raw, completes_tool=self._calls_tools)
-
-    def filler(self, harmless: frozenset[Filler]) -> bytes:
-        return _EMPTY_CHUNK if Filler.PING in harmless else sse.COMMENT
-
-    def encode_error(self, message: str, *, started: bool) -> bytes:
-        return b"data: " + error_body(message, 503) + b"\n\n"
+    def encode_error(self, message: str, status: int, *, started: bool) -> bytes:
+        return b"data: " + error_body(message, status) + b"\n\n"
 
 
-def _could_complete_call(delta: Json) -> bool:
-    """The ai SDK runs a tool as soon as its arguments parse, without waiting for the finish."""
-    functions = [call.get("function") for call in mappings(delta.get("tool_calls"))] + [delta.get("function_call")]
-    pieces = (mapping(function).get("arguments") for function in functions)
-    return any(piece.rstrip().endswith("}") if isinstance(piece, str) else piece is not None for piece in pieces)
+def _is_reasoning(delta: Json) -> bool:
+    if content := delta.get("content"):
+        return any(part.get("type") == "thinking" for part in mappings(content))  # Mistral
+    return any(map(delta.get, _REASONING))
 
 
 STREAM = Dialect("openai-chat", ChatReader, error_body)
 DOCUMENT = replace(STREAM, reader=DocumentReader)
+COMPLETIONS = replace(STREAM, name="openai-completions")
+COMPLETIONS_DOCUMENT = replace(COMPLETIONS, reader=DocumentReader)
 
 
-def stream_of(choices: int) -> Dialect:
+def expecting(choices: int, dialect: Dialect) -> Dialect:
     """The first of several choices can finish before the next has begun, so the reader must know how many to expect."""
-    return replace(STREAM, reader=partial(ChatReader, choices)) if choices > 1 else STREAM
+    return replace(dialect, reader=partial(ChatReader, choices)) if choices > 1 else dialect

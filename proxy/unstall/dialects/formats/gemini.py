@@ -1,7 +1,8 @@
 """Gemini as SSE or as one JSON array, on its own API, Vertex and Code Assist."""
 
-from unstall.dialects.base import Dialect, Event, Filler, Role
+from unstall.dialects.base import Dialect, Event, Filler
 from unstall.dialects.formats import usage
+from unstall.dialects.formats.generic import worded
 from unstall.dialects.framing import sse
 from unstall.dialects.framing.document import DocumentReader
 from unstall.dialects.framing.framer import Framer
@@ -17,12 +18,26 @@ from unstall.dialects.framing.payload import (
     require_json_start,
     skip,
 )
-from unstall.dialects.interpreter import Interpreter, slot
+from unstall.dialects.interpreter import Interpreter, heartbeat, slot
+from unstall.dialects.weight import Weight, weigh
 
 _KNOWN_FIELDS = frozenset({"candidates", "usageMetadata", "promptFeedback", "modelVersion", "responseId"})
+_EMPTY_TEXT = dump({"candidates": [{"content": {"role": "model", "parts": [{"text": ""}]}, "index": 0}]})
+_STATUS_NAMES = {
+    401: "UNAUTHENTICATED",
+    403: "PERMISSION_DENIED",
+    404: "NOT_FOUND",
+    429: "RESOURCE_EXHAUSTED",
+    500: "INTERNAL",
+    504: "DEADLINE_EXCEEDED",
+}
 
 
 class GeminiEvents(Interpreter):
+    """A finish reason is only a marker: with code execution, Google's own API goes on after `STOP`."""
+
+    clients_read_bare_errors = True
+
     def __init__(self) -> None:
         super().__init__()
         self._running: set[int] = set()
@@ -38,35 +53,57 @@ class GeminiEvents(Interpreter):
         tokens = mapping(chunk.get("usageMetadata"))
         self.note_tokens(*usage.of_gemini(tokens))
 
-        adds = ends = calls = False
+        weight = Weight.NOTHING
+        ends = calls = False
         for candidate in mappings(chunk.get("candidates")):
-            for part in mappings(mapping(candidate.get("content")).get("parts")):
-                if any(value for key, value in part.items() if key != "thought"):
-                    adds = True
-                    calls = calls or "functionCall" in part
-                    self.item_open = bool(part.get("thought") or mapping(part.get("functionCall")).get("willContinue"))
+            parts = mappings(mapping(candidate.get("content")).get("parts"))
+            added = self._take_parts(parts)
+            weight = max(weight, added)
+            calls = calls or any("functionCall" in part for part in parts)
             index = slot(candidate.get("index"))
             reason = candidate.get("finishReason")
             if reason and reason != "FINISH_REASON_UNSPECIFIED":
                 ends = True
                 self._ended.add(index)
                 self._running.discard(index)
-            elif index not in self._ended:
+            elif added is Weight.SOMETHING or index not in self._ended:
                 self._running.add(index)
 
-        blocked = mapping(chunk.get("promptFeedback")).get("blockReason")
-        if blocked or (not self._running and (ends or (self.finished and tokens))):
-            return self.finish(raw, completes_tool=calls)
-        return self.content(raw, completes_tool=calls) if adds or ends else self.empty(raw)
+        if mapping(chunk.get("promptFeedback")).get("blockReason"):
+            return self.finish(raw)
+        if ends and not self._running:
+            return self.marker(raw, weight, completes_tool=calls)
+        if ends and not weight:
+            return self.remark(raw)
+        if self.whole and tokens and not weight:
+            return self.marker(raw)
+        return self.content(raw, weight, completes_tool=calls)
+
+    def _take_parts(self, parts: list[Json]) -> Weight:
+        weight = Weight.NOTHING
+        for part in parts:
+            if added := weigh(part):
+                weight = max(weight, added)
+                call_continues = mapping(part.get("functionCall")).get("willContinue")
+                self.note_open(tool=bool(call_continues), reasoning=bool(part.get("thought")))
+        return weight
 
     def filler(self, harmless: frozenset[Filler]) -> bytes:
-        """A comment makes Gemini CLI discard the answer and the Python SDK raise."""
-        return b"\n"
+        """Never a comment, which makes Gemini CLI discard the answer and the Python SDK raise."""
+        return b"\n" if Filler.BLANK_LINE in harmless else b""
 
 
 class GeminiReader(GeminiEvents, sse.SseReader):
-    def encode_error(self, message: str, *, started: bool) -> bytes:
-        return b"data: " + error_body(message, 503) + b"\r\n\r\n"
+    def filler(self, harmless: frozenset[Filler]) -> bytes:
+        if Filler.BLANK_LINE in harmless and not self._seen_id:
+            return b"\n"
+        # The older JS SDKs take the finish reason from the last chunk, so none may follow a marker.
+        if Filler.EMPTY_TEXT in harmless and not self.whole:
+            return b"data: " + _EMPTY_TEXT + b"\r\n\r\n"
+        return b""
+
+    def encode_error(self, message: str, status: int, *, started: bool) -> bytes:
+        return b"data: " + error_body(message, status) + b"\r\n\r\n"
 
 
 class ArrayReader(GeminiEvents, Framer):
@@ -88,7 +125,7 @@ class ArrayReader(GeminiEvents, Framer):
         while not self._element:
             position = self._cursor = skip(WHITESPACE, self._buffer, self._cursor)
             if self._closed and position:
-                return Event(bytes(self._buffer[:position]), Role.HEARTBEAT)
+                return heartbeat(bytes(self._buffer[:position]))
             byte = bytes(self._buffer[position : position + 1])
             if not byte:
                 return None
@@ -97,7 +134,8 @@ class ArrayReader(GeminiEvents, Framer):
             if byte == b"{":
                 self._element = Scanner(position)
             elif byte == b"]" and (self._opened or self._separated):
-                if not (self.finished or self.error):
+                if not (self.whole or self.error):
+                    self.cut_short = self.recognised or not self.puzzled
                     return None
                 self._closed = True
                 return self.finish(self._raw(position + 1))
@@ -126,15 +164,15 @@ class ArrayReader(GeminiEvents, Framer):
     def closing(self) -> bytes:
         return b"]" if self._opened and not (self._closed or self.problem) else b""
 
-    def encode_error(self, message: str, *, started: bool) -> bytes:
-        return (b"," if started else b"[") + error_body(message, 503) + b"]"
+    def encode_error(self, message: str, status: int, *, started: bool) -> bytes:
+        return (b"," if started else b"[") + error_body(message, status) + b"]"
 
 
 def error_body(message: str, status: int) -> bytes:
-    name = {500: "INTERNAL", 504: "DEADLINE_EXCEEDED"}.get(status, "UNAVAILABLE")
-    return dump({"error": {"code": status, "message": message, "status": name}})
+    name = _STATUS_NAMES.get(status, "UNAVAILABLE" if status >= 500 else "FAILED_PRECONDITION")
+    return dump({"error": {"code": status, "message": worded(message, status), "status": name}})
 
 
 SSE = Dialect("gemini-sse", GeminiReader, error_body, patient=True)
-ARRAY = Dialect("gemini-json-array", ArrayReader, error_body, patient=True)
+ARRAY = Dialect("gemini-json-array", ArrayReader, error_body, patient=True, content_type="application/json")
 DOCUMENT = Dialect("gemini", DocumentReader, error_body, patient=True)

@@ -2,18 +2,23 @@
 
 import re
 
-from unstall.dialects.base import Dialect, Event, Filler, Role
+from unstall.dialects.base import Dialect, Event, Filler
 from unstall.dialects.formats import usage
+from unstall.dialects.formats.generic import worded
 from unstall.dialects.framing.document import DocumentReader
 from unstall.dialects.framing.framer import Framer
 from unstall.dialects.framing.payload import Json, Scanner, Unreadable, dump, load, mapping, require_json_start, skip
+from unstall.dialects.interpreter import heartbeat
+from unstall.dialects.weight import weigh
 
+_LABELS = frozenset({"model", "created_at", "remote_model", "remote_host"})
 _BLANKS = re.compile(rb"[ \t\r]*")
 # Clients raise on a blank line. Each of the two endpoints needs its own field, and ignores the other's.
 _FILLER = dump({"model": "", "message": {"role": "assistant", "content": ""}, "response": "", "done": False}) + b"\n"
 
 
 class OllamaReader(Framer):
+    clients_read_bare_errors = True
     _start: int | None = None
     """Where the object on this line begins."""
     _spread: Scanner | None = None
@@ -26,7 +31,7 @@ class OllamaReader(Framer):
             if start == len(buffer):
                 return None
             if buffer[start] == ord("\n"):
-                return Event(self._raw(start + 1), Role.HEARTBEAT)
+                return heartbeat(self._raw(start + 1))
             if buffer[start] != ord("{"):
                 raise Unreadable("a line is not a JSON object")
             self._start = start
@@ -66,30 +71,31 @@ class OllamaReader(Framer):
 
     def interpret(self, raw: bytes, event: Json) -> Event:
         if event.get("error"):
-            return self.fail(raw, event)
+            # Ollama refuses a bad request with a status, so an error in the stream is its runner's.
+            return self.fail(raw, event, status=500)
         if "done" not in event:
             return self.unknown(raw)
         body = mapping(event.get("message")) or event
         calls = bool(body.get("tool_calls"))
         if event["done"] is True:
             self.note_tokens(*usage.of_ollama(event))
-            return self.finish(raw, completes_tool=calls)
-        labels = ("model", "created_at", "remote_model", "remote_host", "role")
-        if not any(value for key, value in body.items() if key not in labels):
-            return self.empty(raw)
-        self.item_open = bool(body.get("thinking"))
-        return self.content(raw, completes_tool=calls)
+            weight = weigh([body.get(key) for key in ("content", "response", "thinking", "tool_calls")])
+            return self.finish(raw, weight, completes_tool=calls)
+        weight = weigh({key: value for key, value in body.items() if key not in _LABELS})
+        if weight:
+            self.note_open(reasoning=bool(body.get("thinking")))
+        return self.content(raw, weight, completes_tool=calls)
 
     def filler(self, harmless: frozenset[Filler]) -> bytes:
-        return _FILLER
+        return _FILLER if Filler.EMPTY_MESSAGE in harmless else b""
 
-    def encode_error(self, message: str, *, started: bool) -> bytes:
-        return error_body(message, 503) + b"\n"
+    def encode_error(self, message: str, status: int, *, started: bool) -> bytes:
+        return error_body(message, status) + b"\n"
 
 
 def error_body(message: str, status: int) -> bytes:
-    return dump({"error": message})
+    return dump({"error": worded(message, status)})
 
 
-STREAM = Dialect("ollama-ndjson", OllamaReader, error_body)
+STREAM = Dialect("ollama-ndjson", OllamaReader, error_body, content_type="application/x-ndjson")
 DOCUMENT = Dialect("ollama", DocumentReader, error_body)

@@ -1,15 +1,15 @@
-"""OpenAI Responses, over SSE and over a WebSocket. The Codex backend speaks the same events."""
+"""OpenAI Responses. The Codex backend speaks the same events."""
 
 from dataclasses import replace
 
-from unstall.dialects.base import Dialect, Event, Filler, Role
+from unstall.dialects.base import Dialect, Event
 from unstall.dialects.formats import usage
-from unstall.dialects.formats.generic import error_body
+from unstall.dialects.formats.generic import error_body, error_object
 from unstall.dialects.framing import sse
 from unstall.dialects.framing.document import DocumentReader
-from unstall.dialects.framing.framer import check_size
-from unstall.dialects.framing.payload import Json, Unreadable, count, dump, identifier, mapping, text
-from unstall.dialects.interpreter import Interpreter, slot
+from unstall.dialects.framing.payload import Json, count, identifier, mapping, text
+from unstall.dialects.interpreter import Interpreter, heartbeat, slot
+from unstall.dialects.weight import weigh
 
 _PREAMBLE = frozenset(
     {
@@ -45,7 +45,8 @@ _NOT_RUN_BY_CLIENT = frozenset(
 class ResponsesEvents(Interpreter):
     def __init__(self) -> None:
         super().__init__()
-        self._open_items: set[int] = set()
+        self._open_items: dict[int, bool] = {}
+        """Whether each is a tool call."""
         self._id: str | None = None
         self._sequence_number = -1
 
@@ -53,9 +54,9 @@ class ResponsesEvents(Interpreter):
         kind = text(event.get("type"))
         self._sequence_number = count(event.get("sequence_number")) or self._sequence_number + 1
         if kind.endswith(".delta"):
-            return self.empty(raw) if event.get("delta") == "" else self.content(raw)
+            return self.content(raw, weigh(event.get("delta", event)))
         if kind in ("keepalive", "ping"):
-            return Event(raw, Role.HEARTBEAT)
+            return heartbeat(raw)
         if kind in ("error", "response.error") or (event.get("error") and not kind):
             return self.fail(raw, event)
 
@@ -63,34 +64,41 @@ class ResponsesEvents(Interpreter):
         self._id = identifier(response.get("id")) or self._id
         if kind in _WHOLE or kind in _FAILED:
             self.note_tokens(*usage.of_messages(mapping(response.get("usage"))))
-            failed = kind in _FAILED or response.get("status") == "failed"
-            return self.fail(raw, response) if failed else self.finish(raw)
+            if kind in _FAILED or response.get("status") == "failed":
+                return self.fail(raw, response, disguised=kind in _WHOLE)
+            return self.finish(raw)
 
-        completes_tool = kind in _ARGUMENTS_DONE
+        index = slot(event.get("output_index"))
         item_kind = text(mapping(event.get("item")).get("type"))
         if kind == "response.output_item.added" and item_kind != "message":
-            self._open_items.add(slot(event.get("output_index")))
-        elif kind == "response.output_item.done":
-            self._open_items.discard(slot(event.get("output_index")))
-            completes_tool = item_kind not in _NOT_RUN_BY_CLIENT
-        self.item_open = bool(self._open_items)
+            self._open_items[index] = item_kind not in ("reasoning", "compaction")
+            self._note_items()
+        if kind == "response.output_item.done":
+            self._open_items.pop(index, None)
+            self._note_items()
+            return self.remark(raw, completes_tool=item_kind not in _NOT_RUN_BY_CLIENT, ends_block=True)
         if kind in _PREAMBLE:
-            return self.preamble(raw)
-        return self.content(raw, completes_tool=completes_tool) if kind.startswith("response.") else self.unknown(raw)
+            return self.reads_prompt(raw, event) or self.preamble(raw)
+        if kind.startswith("response."):
+            return self.remark(raw, completes_tool=kind in _ARGUMENTS_DONE)
+        return self.unknown(raw)
+
+    def _note_items(self) -> None:
+        self.note_open(tool=any(self._open_items.values()), reasoning=bool(self._open_items))
 
 
 class ResponsesReader(ResponsesEvents, sse.SseReader):
-    """Its event filler is for Codex alone: the SDKs' accumulators raise on any event before `response.created`."""
+    """Its `ping` is for Codex alone: the SDKs' accumulators raise on any event before `response.created`."""
 
-    def encode_error(self, message: str, *, started: bool) -> bytes:
+    def encode_error(self, message: str, status: int, *, started: bool) -> bytes:
         # The SDKs raise only on the nested form, and Codex retries only on `response.failed`.
         number = self._sequence_number + 1 if started else 0
-        error = {"type": "server_error", "code": "server_error", "message": message, "param": None}
+        error = error_object(message, status)
         response = {
             "id": (started and self._id) or "resp_unstall",
             "object": "response",
             "status": "failed",
-            "error": {"code": "server_error", "message": message},
+            "error": {"code": error["code"], "message": error["message"]},
             "output": [],
         }
         first = {"type": "error", "sequence_number": number, "error": error}
@@ -98,34 +106,5 @@ class ResponsesReader(ResponsesEvents, sse.SseReader):
         return sse.encode(first, "error") + sse.encode(second, "response.failed")
 
 
-class TurnReader(ResponsesEvents):
-    """One turn on a WebSocket, a whole message a call. It has no error event, because Codex can hang on one."""
-
-    def feed(self, data: bytes) -> list[Event]:
-        if self.problem:
-            return [Event(data, Role.UNREADABLE)]
-        try:
-            check_size(len(data))
-            event = self.read(data, data)
-        except Unreadable as problem:
-            event = self.give_up(data, str(problem))
-        self.response_id = self._id  # The handshake's headers name the connection, not the turn.
-        return [event]
-
-    def close(self) -> list[Event]:
-        return []
-
-    def unfinished(self) -> bytes:
-        return b""
-
-    @property
-    def buffered(self) -> int:
-        return 0
-
-    def filler(self, harmless: frozenset[Filler]) -> bytes:
-        return dump({"type": "ping" if Filler.PING in harmless else "keepalive"})
-
-
 STREAM = Dialect("openai-responses", ResponsesReader, error_body)
 DOCUMENT = replace(STREAM, reader=DocumentReader)
-TURN = Dialect("openai-responses-websocket", TurnReader, error_body, patient=True)

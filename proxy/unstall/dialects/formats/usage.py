@@ -35,12 +35,22 @@ def of_ollama(line: Json) -> Tokens:
     return count(line.get("prompt_eval_count")), count(line.get("eval_count"))
 
 
+def of_cohere(usage: Json) -> Tokens:
+    return of_messages(mapping(usage.get("tokens")))
+
+
+def of_interaction(usage: Json) -> Tokens:
+    return count(usage.get("total_input_tokens")), count(usage.get("total_output_tokens"))
+
+
 def of_document(document: Json) -> Tokens:
     usage = mapping(document.get("usage"))
     found = (
         of_chat(usage),
         of_messages(usage),
         of_converse(usage),
+        of_cohere(usage),
+        of_interaction(usage),
         of_gemini(mapping(document.get("usageMetadata"))),
         of_ollama(document),
     )

@@ -4,7 +4,8 @@ from typing import Any, TypedDict
 
 import msgspec
 
-from unstall.dialects.base import Event, Role
+from unstall.dialects.base import Event
+from unstall.dialects.errors import failed_finish
 from unstall.dialects.formats import usage
 from unstall.dialects.framing.framer import Framer
 from unstall.dialects.framing.payload import (
@@ -19,11 +20,14 @@ from unstall.dialects.framing.payload import (
     require_json_start,
     skip,
 )
+from unstall.dialects.interpreter import heartbeat
+from unstall.dialects.weight import Weight
 
 
 class _Choice(TypedDict, total=False):
     error: Any
     finish_reason: Any
+    native_finish_reason: Any
 
 
 class _Document(TypedDict, total=False):
@@ -36,6 +40,8 @@ class _Document(TypedDict, total=False):
     message: Any
     error: Any
     choices: list[_Choice]
+    finish_reason: Any
+    stop_reason: Any
     usage: Any
     usageMetadata: Any
     responseId: Any
@@ -54,7 +60,7 @@ class DocumentReader(Framer):
     def _next(self) -> Event | None:
         start = self._cursor = skip(WHITESPACE, self._buffer, self._cursor)
         if start and self._buffer[0] in b" \t\r\n":
-            return Event(bytes(self._buffer[:start]), Role.HEARTBEAT)
+            return heartbeat(bytes(self._buffer[:start]))
         if start < len(self._buffer) and self._buffer[start] not in b"{[":
             raise Unreadable("the body is not JSON")
         return None
@@ -72,9 +78,12 @@ class DocumentReader(Framer):
         inner = mapping(event.get("response")) or event  # Code Assist wraps Gemini's answer.
         self.note_tokens(*usage.of_document(inner))
         self.response_id = identifier(inner.get("responseId") or mapping(event.get("x_groq")).get("id"))
-        for choice in mappings(event.get("choices")):
-            if choice.get("error") or choice.get("finish_reason") == "error":
-                return self.fail(raw, choice)
         if event.get("error") or "error" in (event.get("type"), event.get("object")) or event.get("status") == "failed":
-            return self.fail(raw, event)
-        return self.finish(raw)
+            return self.fail(raw, event, disguised=True)
+        for part in (*mappings(event.get("choices")), event):
+            if part.get("error"):
+                return self.fail(raw, part, disguised=True)
+            reason = part.get("finish_reason") or part.get("stop_reason")
+            if failure := failed_finish(reason, part.get("native_finish_reason")):
+                return self.fail_with(raw, failure)
+        return self.finish(raw, Weight.SOMETHING)

@@ -6,11 +6,13 @@ so it waits for the next byte, unless it is a blank line in a stream whose last 
 
 import re
 
-from unstall.dialects.base import Event, Filler, Role
+from unstall.dialects.base import Event, Filler
 from unstall.dialects.framing.framer import Framer
 from unstall.dialects.framing.payload import BOM, Scanner, Unreadable, dump, load, mapping, require_json_start, skip
+from unstall.dialects.interpreter import heartbeat
 
 COMMENT = b": keep-alive\n\n"
+COMMENT_LINE = b": keep-alive\n"
 PING = b'event: ping\ndata: {"type":"ping"}\n\n'
 
 MAX_EVENT_LINES = 100_000
@@ -31,11 +33,15 @@ def encode(payload: object, name: str = "") -> bytes:
 
 
 class SseReader(Framer):
+    ping = PING
+    """The dialect's event that carries nothing, if it has one."""
+
     def __init__(self) -> None:
         super().__init__()
         self._between_events = False
         """The buffer is empty and the stream is known to be SSE with LF, so the short way is open."""
         self._seen_data = False
+        self._seen_id = False
         self._kept_back = False
         self._bare_cr = False
         self._bare_json: Scanner | None = None
@@ -52,10 +58,15 @@ class SseReader(Framer):
 
     def on_done(self, raw: bytes) -> Event | None:
         """Interpret `[DONE]`. OpenAI's SDKs take it for success, so it is kept back unless the answer has ended."""
-        return self.finish(raw) if self.finished or self.error else None
+        return self.finish(raw) if self.whole or self.error else None
 
     def filler(self, harmless: frozenset[Filler]) -> bytes:
-        return PING if Filler.PING in harmless else COMMENT
+        if Filler.PING in harmless and self.ping:
+            return self.ping
+        # Once a stream has had an id, openai-python 3.76 takes any blank line for an event, and fails to parse it.
+        if Filler.COMMENT in harmless and not self._seen_id:
+            return COMMENT
+        return COMMENT_LINE if Filler.COMMENT_LINE in harmless else b""
 
     def feed(self, data: bytes) -> list[Event]:
         events: list[Event] = []
@@ -156,7 +167,9 @@ class SseReader(Framer):
                 self._name = field
         elif field == b"event":
             self._name = value.strip()
-        elif field not in (b"", b"id", b"retry"):
+        elif field == b"id":
+            self._seen_id = True
+        elif field not in (b"", b"retry"):
             self._stray_text = True
 
     def _dispatch(self, end: int) -> Event | None:
@@ -170,16 +183,17 @@ class SseReader(Framer):
         if payload == _DONE:
             event = self.on_done(raw)
             self._kept_back = event is None
+            self.cut_short = self._kept_back and (self.recognised or not self.puzzled)
             return event
         if name == b"error" and not isinstance(load(payload), dict):
             return self.fail(raw, {"message": payload.decode("utf-8", "replace")})
         if name in _PINGS or payload in _PINGS:
-            return Event(raw, Role.HEARTBEAT)
+            return heartbeat(raw)
         if payload:
             return self.read(raw, payload, name)
         if name:
             return self.interpret(raw, {"type": name.decode("latin-1")})
-        return self.unknown(raw) if stray_text else Event(raw, Role.HEARTBEAT)
+        return self.unknown(raw) if stray_text else heartbeat(raw)
 
     def _last(self) -> Event | None:
         if self._bare_json:

@@ -6,9 +6,9 @@ import ipaddress
 import os
 import socket
 import ssl
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
@@ -16,6 +16,7 @@ from urllib.parse import unquote, urlsplit
 from unstall import no_proxy
 from unstall.errors import SetupError
 from unstall.notify.targets.base import Refused, Unavailable
+from unstall.retry_after import retry_after
 from unstall.settings.model import Settings
 from unstall.settings.values import Address
 
@@ -39,7 +40,7 @@ class TargetReply:
             return
         cause = f"HTTP {self.status} {_PHRASES.get(self.status, '')}".rstrip() + hint
         if self.status >= 500 or self.status in _WORTH_RETRYING:
-            raise Unavailable(cause, _seconds(self.retry_after))
+            raise Unavailable(cause, retry_after({"retry-after": self.retry_after}, datetime.now(UTC)) or 0.0)
         raise Refused(f"{cause}; redirects are not followed" if 300 <= self.status < 400 else cause)
 
 
@@ -156,16 +157,3 @@ def _cause(outer: BaseException) -> str:
     if type(outer).__name__ == "ProxyError":
         return "the upstream proxy refused the connection"
     return f"the connection ended with no valid answer ({type(outer).__name__})"
-
-
-def _seconds(retry_after: str) -> float:
-    from email.utils import parsedate_to_datetime
-
-    try:
-        return (
-            float(retry_after)
-            if retry_after[:1].isdigit()
-            else parsedate_to_datetime(retry_after).timestamp() - time.time()
-        )
-    except (ValueError, OverflowError):
-        return 0.0

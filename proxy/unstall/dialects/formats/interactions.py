@@ -1,0 +1,67 @@
+"""Gemini's Interactions. Its first version named a step "content", and began with `interaction.start`."""
+
+from dataclasses import replace
+
+from unstall.dialects.base import Dialect, Event
+from unstall.dialects.formats import usage
+from unstall.dialects.formats.gemini import error_body
+from unstall.dialects.formats.generic import error_object
+from unstall.dialects.framing import sse
+from unstall.dialects.framing.document import DocumentReader
+from unstall.dialects.framing.payload import Json, identifier, mapping, text
+from unstall.dialects.interpreter import slot
+from unstall.dialects.weight import weigh
+
+_RUNNING = ("in_progress", "queued")
+
+
+class InteractionsReader(sse.SseReader):
+    ping = b""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._open_steps: dict[int, str] = {}
+
+    def interpret(self, raw: bytes, event: Json) -> Event:
+        interaction = mapping(event.get("interaction"))
+        index = slot(event.get("index"))
+        match event.get("event_type") or event.get("type"):
+            case "step.delta" | "content.delta":
+                return self.content(raw, weigh(event.get("delta")))
+            case "interaction.created" | "interaction.start":
+                self.response_id = identifier(interaction.get("id"))
+                return self.preamble(raw)
+            case "step.start" | "content.start":
+                step = mapping(event.get("step") or event.get("content"))
+                self._open_steps[index] = text(step.get("type"))[:64]
+                self._note_steps()
+                return self.content(raw) if weigh(step) else self.preamble(raw)
+            case "step.stop" | "content.stop":
+                kind = self._open_steps.pop(index, None)
+                self._note_steps()
+                return self.remark(raw, completes_tool=kind == "function_call", ends_block=True)
+            case "interaction.status_update":
+                return self._change_status(raw, event)
+            case "interaction.completed" | "interaction.complete":
+                self.note_tokens(*usage.of_interaction(mapping(interaction.get("usage"))))
+                return self.fail(raw, interaction) if interaction.get("status") == "failed" else self.finish(raw)
+            case kind if kind == "error" or event.get("error"):
+                return self.fail(raw, event)
+        return self.unknown(raw)
+
+    def _change_status(self, raw: bytes, event: Json) -> Event:
+        status = event.get("status")
+        if status == "failed":
+            return self.fail(raw, event)
+        return self.empty(raw) if status in _RUNNING else self.marker(raw)
+
+    def _note_steps(self) -> None:
+        kinds = self._open_steps.values()
+        self.note_open(tool=any(kind.endswith("_call") for kind in kinds), reasoning="thought" in kinds)
+
+    def encode_error(self, message: str, status: int, *, started: bool) -> bytes:
+        return sse.encode({"event_type": "error", "error": error_object(message, status)}, "error")
+
+
+STREAM = Dialect("gemini-interactions", InteractionsReader, error_body, patient=True)
+DOCUMENT = replace(STREAM, reader=DocumentReader)

@@ -1,0 +1,77 @@
+"""The same request for another model or another key, in the same dialect."""
+
+import re
+from collections.abc import Mapping
+from urllib.parse import quote
+
+import msgspec
+
+from unstall.dialects import request
+from unstall.dialects.base import Call
+from unstall.dialects.framing.payload import load, text
+
+# Bedrock, Gemini and Vertex, and Azure.
+_MODEL_IN_PATH = re.compile(
+    r"/model/(?P<bedrock>[^/]+(?:/[^/]+)?)/[\w-]+/?\Z"
+    r"|/models/(?P<google>[^/:]+?)(?::|%3[Aa])\w+/?\Z"
+    r"|/deployments/(?P<azure>[^/]+)/"
+)
+_OF_THE_OLD_BODY = ("content-encoding", "content-length", "transfer-encoding", "content-md5", "content-digest")
+_KEY_HEADERS = ("x-api-key", "x-goog-api-key", "api-key")
+
+
+def with_model(
+    call: Call, path: str, headers: Mapping[str, str], body: bytes, model: str
+) -> tuple[str, dict[str, str], bytes] | None:
+    """The path, headers and body that ask `model` instead, or None if the request is signed or names no model.
+
+    Header names are in lower case. A body that changes is no longer compressed.
+    """
+    route, mark, query = path.partition("?")
+    if call.dialect.reader is None or is_signed(path, headers):
+        return None
+    fields = load(request.decoded(headers, body) or b"", request.FIELDS)
+    if not isinstance(fields, dict):
+        return None
+    in_path = _MODEL_IN_PATH.search(route)
+    if in_path and in_path.lastgroup:
+        start, end = in_path.span(in_path.lastgroup)
+        route = route[:start] + quote(model, safe="@") + route[end:]
+    if "model" not in fields:
+        return (route + mark + query, dict(headers), body) if in_path else None
+
+    if in_path and in_path.lastgroup == "google":
+        # Gemini repeats the path's "models/" in the body. Mistral on Vertex leaves the version out there.
+        model = "".join(_value(fields["model"]).rpartition("/")[:2]) + model.partition("@")[0]
+    try:
+        body = msgspec.json.encode(fields | {"model": model})
+    except UnicodeEncodeError:  # Half a surrogate pair, in a body that only the lenient parser could read.
+        return None
+    kept = {name: value for name, value in headers.items() if name not in _OF_THE_OLD_BODY}
+    return route + mark + query, kept | {"content-length": str(len(body))}, body
+
+
+def is_signed(path: str, headers: Mapping[str, str]) -> bool:
+    """A signature covers the host, the path and the body, so none of them can change."""
+    return headers.get("authorization", "").startswith("AWS4-") or "x-amz-signature=" in path.lower()
+
+
+def key_headers(call: Call, client_headers: Mapping[str, str], key: str) -> dict[str, str]:
+    """The header that carries `key`: the one that the client used, unless the key's own form calls for another."""
+    name = call.dialect.name
+    is_anthropic = name.startswith("anthropic")
+    is_gemini = name.startswith("gemini")
+    if is_anthropic and key.startswith("sk-ant-api"):
+        return {"x-api-key": key}
+    if is_gemini and key.startswith("AIza"):
+        return {"x-goog-api-key": key}
+    for header in _KEY_HEADERS:
+        if header in client_headers:
+            return {header: key}
+    if "authorization" not in client_headers and (is_anthropic or is_gemini):
+        return {"x-api-key" if is_anthropic else "x-goog-api-key": key}
+    return {"authorization": f"Bearer {key}"}
+
+
+def _value(field: object) -> str:
+    return text(load(bytes(field)) if isinstance(field, msgspec.Raw) else field)

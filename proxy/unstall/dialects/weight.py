@@ -1,0 +1,29 @@
+"""How much a delta adds to an answer."""
+
+from enum import IntEnum
+
+_LABELS = frozenset({"role", "channel", "type", "index", "id", "format", "thought"})
+"""Keys that say what a delta is, and that providers repeat on empty ones."""
+_MAX_DEPTH = 6
+
+
+class Weight(IntEnum):
+    NOTHING = 0
+    WHITESPACE = 1
+    """Part of the answer, but no progress: a model that is stuck in a loop writes it for ever."""
+    SOMETHING = 2
+
+
+def weigh(value: object, depth: int = 0) -> Weight:
+    if not value:
+        return Weight.NOTHING
+    if isinstance(value, str) and value.isspace():
+        return Weight.WHITESPACE
+    if isinstance(value, dict):
+        value = [inner for key, inner in value.items() if inner and key not in _LABELS]
+    if not isinstance(value, list) or depth == _MAX_DEPTH:
+        return Weight.SOMETHING
+    weight = Weight.NOTHING
+    for inner in value:
+        weight = max(weight, weigh(inner, depth + 1))
+    return weight
