@@ -14,6 +14,7 @@ from unstall.report.metrics import Metrics
 from unstall.report.readers import Readers
 from unstall.report.status import AgentRow
 from unstall.report.store import Store
+from unstall.report.traces.startup import tracing
 from unstall.settings.model import Settings
 
 
@@ -50,7 +51,12 @@ class Reporting:
     async def running(self) -> AsyncIterator[None]:
         """Write and deliver in the background. Leaving it writes what is still in memory."""
         try:
-            async with self.history.running(), self.notifier.running(), self._learning.running():
+            async with (
+                tracing(self.subscribe),
+                self.history.running(),
+                self.notifier.running(),
+                self._learning.running(),
+            ):
                 try:
                     yield
                 finally:

@@ -1,0 +1,1 @@
+"""OpenTelemetry traces. Only `startup` may be imported without the `otel` extra."""
