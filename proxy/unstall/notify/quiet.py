@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 from unstall.records.lifecycle import Request
 from unstall.records.views import Flow
-from unstall.records.vocabulary import Phase
+from unstall.report.concerns import quiet_seconds
 
 MIN_INTERVAL_SECONDS = 1.0
 """Each look lists every flow, so requests that fall due close together share one."""
@@ -43,20 +43,10 @@ class QuietWatch:
         for flow in self._flows():
             if flow.id not in self._watched:
                 continue
-            seconds = _quiet_seconds(flow)
+            seconds = quiet_seconds(flow)
             if seconds >= self._limit:
                 self._tell(self._watched.pop(flow.id), seconds)
             else:
                 longest = max(longest, seconds)
         if self._watched:
             self._look_in(max(self._limit - longest, MIN_INTERVAL_SECONDS))
-
-
-def _quiet_seconds(flow: Flow) -> float:
-    """A request is not quiet while its hedge is at work, or while it waits for its next try."""
-    if flow.next_try:
-        return 0.0
-    if flow.since_progress_seconds is None:
-        return flow.age_seconds
-    answering = [attempt.since_progress_seconds for attempt in flow.attempts if attempt.phase == Phase.STREAMING]
-    return min([flow.since_progress_seconds, *answering])

@@ -11,14 +11,20 @@ from unstall.notify.quiet import QuietWatch
 from unstall.records.lifecycle import Destination, Finished, Record, Request, Stalled
 from unstall.records.views import Flow
 from unstall.records.vocabulary import Kind, Outcome
-from unstall.report.status import Began, Cancelled, Change, Failed, ModelChanged, Recovered
+from unstall.report.status import (
+    STANDBY_SECONDS,
+    Began,
+    Cancelled,
+    Change,
+    Failed,
+    ModelChanged,
+    Recovered,
+    is_on_standby,
+)
 from unstall.report.store import MAX_CONVERSATIONS, Key, Store
 from unstall.report.text import duration
 from unstall.settings.model import Settings
 from unstall.text import clip
-
-STANDBY_SECONDS = 60.0
-"""How long a standby's answer waits for the client's retry. Until then, nothing has failed."""
 
 
 class EventRaiser:
@@ -62,7 +68,7 @@ class EventRaiser:
 
     def on_record(self, record: Record) -> None:
         match record:
-            case Stalled() if self._is_asked_for(EventType.STALL):
+            case Stalled(shutdown=False) if self._is_asked_for(EventType.STALL):
                 self._tell_stall(record)
             case Finished():
                 self._quiet.forget(record.request)
@@ -83,7 +89,7 @@ class EventRaiser:
         if len(self._waiting) >= MAX_CONVERSATIONS:
             self._announce(next(iter(self._waiting)))
         wait = self._settings.failed_after
-        answer_on_standby = failure.category is Category.STALL and failure.kind is Kind.OVERTAKEN
+        answer_on_standby = is_on_standby(failure)
         if answer_on_standby:
             wait = max(wait, STANDBY_SECONDS)
         timer = asyncio.get_running_loop().call_later(wait, self._announce, key)
