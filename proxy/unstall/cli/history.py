@@ -1,26 +1,34 @@
 """`unstall history`"""
 
+import json
+import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from unstall.cli.options import with_settings
-from unstall.cli.table import Column, Json, Watch, clock, seconds, show
+from unstall.cli.table import Column, Json, Note, Watch, clock, seconds, show
 from unstall.errors import SetupError
 from unstall.settings.model import Settings
+from unstall.text import scrub
 
 if TYPE_CHECKING:
     from unstall.report.history.query import Query
-    from unstall.report.history.rows import StoredRequest
+    from unstall.report.history.rows import Detail, StoredRequest
     from unstall.report.history.summary import Summary
 
+_USUAL_LIMIT = "50"
 _COLOURS = {"rescued": "green", "aborted": "red", "provider_error": "red", "cancelled": "dim"}
 
 
 def _notes(entry: "StoredRequest") -> str:
     notes = (
         entry.drill and "drill",
+        entry.shutdown and "shutdown",
+        entry.hedges and "hedged",
+        entry.from_standby and "from standby",
+        entry.fallback_host and f"answered by {entry.fallback_model or entry.model} at {entry.fallback_host}",
         entry.side and "side request",
         entry.previous_model and f"model changed from {entry.previous_model}",
     )
@@ -61,6 +69,27 @@ _SUMMARIES: list[Column["Summary"]] = [
 ]
 
 
+def _hedging(row: "Summary") -> list[str]:
+    """When the model is hedged, at each of its addresses, and what has come of it."""
+    addresses = list(dict.fromkeys((each.host, each.port) for each in row.thresholds))
+    lines = []
+    for host, port in addresses:
+        waits = [
+            f"{each.wait} {_exact(each.seconds)} ({'learned' if each.learned else 'default'})"
+            for each in row.thresholds
+            if (each.host, each.port) == (host, port)
+        ]
+        where = f" at {host}:{port}" if len(addresses) > 1 else ""
+        lines.append(f"hedge after{where}: {', '.join(waits)}")
+    if row.hedges_won or row.hedges_lost or row.hedges_failed or row.hedges_over_budget:
+        lines.append(
+            f"hedges: {row.hedges_won} won, {row.hedges_lost} lost, {row.hedges_failed} failed, "
+            f"{row.hedges_over_budget} over budget; they saved up to {seconds(row.saved_seconds)}, "
+            f"and cost at least {row.hedge_input_tokens} input and {row.hedge_output_tokens} output tokens"
+        )
+    return lines
+
+
 def register(app: typer.Typer) -> None:
     app.command()(history)
 
@@ -68,6 +97,9 @@ def register(app: typer.Typer) -> None:
 @with_settings("home", "admin", "admin_token")
 def history(
     settings: Settings,
+    request_id: Annotated[
+        str | None, typer.Argument(metavar="[ID]", help="Show all about this request, for a support ticket.")
+    ] = None,
     since: Annotated[str | None, typer.Option(metavar="WHEN", help="An age such as 2h, or an ISO time.")] = None,
     until: Annotated[str | None, typer.Option(metavar="WHEN", help="Likewise.")] = None,
     provider: Annotated[str | None, typer.Option(metavar="NAME", help="Only this provider.")] = None,
@@ -76,18 +108,37 @@ def history(
         str | None, typer.Option(metavar="NAME", help="ok, rescued, aborted, provider_error or cancelled.")
     ] = None,
     stalled: Annotated[bool, typer.Option("--stalled", help="Only requests that stalled.")] = False,
-    limit: Annotated[str, typer.Option(metavar="N", help="The most requests to list.")] = "50",
-    summary: Annotated[bool, typer.Option("--summary", help="Stall rates and healthy gaps by model.")] = False,
+    limit: Annotated[str, typer.Option(metavar="N", help="The most requests to list.")] = _USUAL_LIMIT,
+    summary: Annotated[bool, typer.Option("--summary", help="Stall rates, gaps and hedges by model.")] = False,
     as_json: Json = False,
     watch: Watch = False,
 ) -> None:
-    """Show finished requests, or a summary to choose limits by."""
+    """Show finished requests, one of them in full, or a summary to choose limits by."""
     flags = {"since": since, "until": until, "provider": provider, "model": model, "outcome": outcome, "limit": limit}
     given = {name: value for name, value in flags.items() if value is not None}
+    if request_id is not None:
+        if given != {"limit": _USUAL_LIMIT} or stalled or summary or watch:
+            raise SetupError("an ID names one request, so it takes no filter, --summary or --watch")
+        _show_one(settings, request_id.strip(), as_json=as_json)
+        return
     given |= {"stalled": str(stalled), "summary": str(summary)}
     _parse(given)
     columns: list[Column[Any]] = _SUMMARIES if summary else _ENTRIES
-    show(lambda: _fetch(settings, given), columns, as_json=as_json, watch=watch, empty="No request matches.")
+    note: Note[Any] = _hedging if summary else lambda _: None
+    show(lambda: _fetch(settings, given), columns, as_json=as_json, watch=watch, empty="No request matches.", note=note)
+
+
+def _show_one(settings: Settings, request_id: str, *, as_json: bool) -> None:
+    import msgspec
+
+    from unstall.report.history import evidence
+
+    detail = _fetch_one(settings, request_id)
+    if not detail:
+        hint = "`unstall history` lists the ids, and `unstall flows` the open ones"
+        print(f"unstall: no finished request has the id {scrub(request_id)}; {hint}", file=sys.stderr)
+        raise typer.Exit(1)
+    print(json.dumps(msgspec.to_builtins(detail), indent=2) if as_json else evidence.text(detail))
 
 
 def _parse(given: Mapping[str, str]) -> "Query":
@@ -120,3 +171,28 @@ def _fetch(settings: Settings, given: Mapping[str, str]) -> "list[StoredRequest]
         if asked.summary:
             return summary.summarise(connection, asked)
         return query.latest(connection, asked)
+
+
+def _fetch_one(settings: Settings, request_id: str) -> "Detail | None":
+    from urllib.parse import quote
+
+    import msgspec
+
+    from unstall.admin import client
+    from unstall.report.database import Database
+    from unstall.report.history import query, rows, table
+
+    if client.by_flag(settings):
+        [proxy] = client.targets(settings)
+        status, body = proxy.call("GET", f"/api/history/{quote(request_id, safe='', errors='backslashreplace')}")
+        if status == 404:
+            return None
+        try:
+            return msgspec.convert(body, rows.Detail)
+        except msgspec.ValidationError:
+            raise proxy.unexpected(body) from None
+    database = Database(settings.home)
+    if not database.exists():
+        return None
+    with database.connect(table.SCHEMA) as connection:
+        return query.detail(connection, request_id)

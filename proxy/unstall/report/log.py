@@ -16,7 +16,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from unstall.errors import SetupError
-from unstall.report.text import escape
+from unstall.text import scrub
 
 MAX_WAITING_LINES = 10_000
 MAX_FILE_BYTES = 16 << 20
@@ -71,7 +71,7 @@ _FOREIGN = _Foreign()
 class _Text(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         time = datetime.fromtimestamp(record.created).strftime("%Y-%m-%d %H:%M:%S")
-        line = f"{time} {record.levelname.lower():<7} {escape(record.getMessage())}"
+        line = f"{time} {record.levelname.lower():<7} {scrub(record.getMessage())}"
         return "\n    ".join([line, *_trace(record)])
 
 
