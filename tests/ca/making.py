@@ -23,10 +23,10 @@ class Made:
         return self.key.private_bytes(serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, encryption)
 
 
-def make(*, key=None, issuer=None, days=(-1, 365), ca=True, signs=True):
+def make(*, key=None, issuer=None, days=(-1, 365), ca=True, signs=True, name=None):
     """`signs=None` leaves keyUsage out, as a plain `openssl req -x509` does."""
     key = key or ec.generate_private_key(ec.SECP256R1())
-    name = x509.Name.from_rfc4514_string(f"CN=test {secrets.token_hex(4)}")
+    name = x509.Name.from_rfc4514_string(f"CN={name or 'test ' + secrets.token_hex(4)}")
     issuer_name, issuer_key = (issuer.certificate.subject, issuer.key) if issuer else (name, key)
     start, end = (datetime.now(UTC) + timedelta(days=count) for count in days)
     builder = (

@@ -93,3 +93,49 @@ def test_a_missing_file_gets_a_warning_unless_it_is_our_bundle_yet_to_be_written
 def test_an_upstream_ca_without_a_certificate_is_refused(settings, tmp_path, content, message):
     with pytest.raises(SetupError, match=f"--upstream-ca .*{message}"):
         ensure(Settings(home=settings.home, upstream_ca=saved(tmp_path / "upstream", content)), {})
+
+
+EMSIGN = ("emSign Root CA - G1", "emSign Root CA - C1", "emSign ECC Root CA - G3", "emSign ECC Root CA - C3")
+
+
+@pytest.fixture
+def old_store(tmp_path, monkeypatch):
+    """The system's file, and the roots in it that are no longer trusted."""
+    stale = saved(tmp_path / "emsign.pem", b"".join(make(name=name).pem for name in EMSIGN))
+    store = saved(tmp_path / "system.pem", stale.read_bytes() + make(name="emSign Root TLS CA - G1").pem)
+    monkeypatch.setattr(roots, "SYSTEM_FILES", (str(store),))
+    return store, stale
+
+
+def test_an_old_store_loses_its_emsign_roots_and_gains_the_current_ones(settings, old_store):
+    store, stale = old_store
+    settings.home.mkdir()
+    earlier = saved(settings.home / "bundle.pem", store.read_bytes())
+    authority = ensure(settings, {"SSL_CERT_FILE": str(store), "CURL_CA_BUNDLE": str(earlier)})
+    for bundle in (authority.bundle, authority.upstream_bundle):
+        assert loaded(store) - loaded(bundle) == loaded(stale)
+        assert loaded(Path(certifi.where())) <= loaded(bundle)
+
+
+def test_emsign_roots_stay_where_the_user_names_them(settings, old_store):
+    _, stale = old_store
+    by_flag = ensure(Settings(home=settings.home, upstream_ca=stale), {})
+    for authority in (by_flag, ensure(settings, {"NODE_EXTRA_CA_CERTS": str(stale)})):
+        assert loaded(stale) <= loaded(authority.bundle) & loaded(authority.upstream_bundle)
+
+
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [(".aws/config", "[profile work]\nca_bundle = {}\n"), (".config/pip/pip.conf", "[global]\ncert={}")],
+)
+def test_a_ca_in_a_config_file_that_our_variables_override_stays_trusted(settings, tmp_path, file, text):
+    theirs = saved(tmp_path / "theirs.pem", make().pem)
+    (tmp_path / file).parent.mkdir(parents=True)
+    (tmp_path / file).write_text(text.format(theirs))
+    assert loaded(theirs) <= loaded(ensure(settings, {"HOME": str(tmp_path)}).bundle)
+
+
+def test_a_broken_config_file_is_named_but_not_quoted(settings, tmp_path, caplog):
+    ensure(settings, {"AWS_CONFIG_FILE": str(saved(tmp_path / "aws", b"secret = planted"))})
+    assert str(tmp_path / "aws") in caplog.text
+    assert "planted" not in caplog.text

@@ -3,11 +3,13 @@
 import json
 import socket
 
+import certifi
 import pytest
 
 from tests.admin.stage import unstall
+from tests.ca.making import make, saved
 from unstall.admin import registry
-from unstall.ca import authority
+from unstall.ca import authority, roots
 from unstall.ca.variables import CA_VARIABLES
 from unstall.doctor.checks import examine
 from unstall.report.database import Database
@@ -46,7 +48,8 @@ class Machine:
 
 
 @pytest.fixture
-def machine(tmp_path):
+def machine(tmp_path, monkeypatch):
+    monkeypatch.setattr(roots, "SYSTEM_FILES", (certifi.where(),))
     return Machine(tmp_path)
 
 
@@ -108,6 +111,12 @@ def test_a_listener_off_loopback_needs_its_token(machine):
     assert machine.problems(listen="0.0.0.0:0", token="sesame") == ""
 
 
+def test_an_old_store_is_a_warning(machine, monkeypatch):
+    store = saved(machine.folder / "old.pem", make(name="emSign ECC Root CA - G3").pem)
+    monkeypatch.setattr(roots, "SYSTEM_FILES", (str(store),))
+    assert f"warn roots: {store} is old" in machine.problems()
+
+
 def test_keepalive(machine, monkeypatch):
     assert "some routers forget" in machine.problems(keepalive="120,5,3")
     monkeypatch.delattr(socket, "TCP_KEEPCNT")
@@ -156,6 +165,8 @@ def test_gateways_in_the_agents_own_files(machine):
 def test_the_command_exits_1_on_a_failure_and_prints_the_fix(machine):
     flags = ["doctor", "--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0"]
     fine = unstall(machine.home, *flags, "--json")
-    assert (fine.returncode, {each["level"] for each in json.loads(fine.stdout)}) == (0, {"ok"})
+    # The age of this machine's roots is not ours to choose.
+    levels = {each["level"] for each in json.loads(fine.stdout) if each["check"] != "roots"}
+    assert (fine.returncode, levels) == (0, {"ok"})
     broken = unstall(machine.write("file", "") / "home", *flags)
     assert (broken.returncode, "  fix: choose another --home" in broken.stdout) == (1, True)

@@ -3,14 +3,15 @@
 import fcntl
 import hashlib
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from cryptography import x509
 
 from unstall.ca import home as layout
-from unstall.ca import roots, signer
+from unstall.ca import roots, signer, tool_configs
+from unstall.ca.variables import git_needs_bundle
 from unstall.settings.model import Settings
 
 
@@ -29,7 +30,7 @@ class Authority:
 def ensure(settings: Settings, environ: Mapping[str, str] = os.environ) -> Authority:
     """Make whatever is missing under `settings.home`. Any number of processes may call this at once."""
     home = settings.home.absolute()
-    trusted = roots.trusted(environ, settings.upstream_ca, home)
+    trusted = roots.trusted(_named(settings, environ), settings.upstream_ca, home)
     with layout.using(home):
         private = layout.private_folder(home)
         key = settings.ca_key or _installed_key(private)
@@ -57,6 +58,13 @@ def inspect(settings: Settings) -> list[x509.Certificate]:
         if not file.exists():
             return []
     return signer.load(file, file, f"delete {file} to get a new CA, then restart the clients")
+
+
+def _named(settings: Settings, environ: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    yield from roots.named_by_variables(environ)
+    yield from tool_configs.of_aws_and_pip(environ)
+    if git_needs_bundle(settings, environ):
+        yield from tool_configs.of_git(environ)
 
 
 def _installed_key(private: Path) -> Path:

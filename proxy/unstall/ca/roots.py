@@ -4,6 +4,7 @@ A certificate is kept as its base64 text. That is enough to find duplicates, it 
 and it spares each start the parsing of the system's 150 roots.
 """
 
+import binascii
 import logging
 import os
 import re
@@ -30,6 +31,9 @@ MAX_FILE_SIZE = 16 << 20
 _BEGIN = b"-----BEGIN CERTIFICATE-----"
 _END = b"-----END CERTIFICATE-----"
 _HASHED_NAME = re.compile(r"[0-9a-f]{8}\.\d+")
+# The names of the four roots that certifi 2026.10.18 dropped. The keys of some of their intermediates are reported to
+# be public (CVE-2026-111943).
+_DISTRUSTED = re.compile(rb"emSign (Root CA - [CG]1|ECC Root CA - [CG]3)")
 
 
 def from_pem(text: bytes) -> Certificates:
@@ -45,30 +49,64 @@ def to_pem(certificates: Iterable[bytes]) -> bytes:
     return b"\n".join([*lines, b""])
 
 
-def trusted(environ: Mapping[str, str], upstream_ca: Path | None, home: Path) -> Certificates:
-    """The system's roots, those that the CA variables name, and `--upstream-ca`."""
-    system_file = next((path for path in map(Path, SYSTEM_FILES) if os.access(path, os.R_OK)), None)
-    found = _read(system_file) if system_file else frozenset()
-    if not found or sys.platform == "darwin":  # macOS keeps its current roots in the keychain, not in that file
+def trusted(named: Iterable[tuple[str, str]], upstream_ca: Path | None, home: Path) -> Certificates:
+    """The public roots, the user's own and `--upstream-ca`. `named` gives each setting and the file that it names."""
+    system_file = system_store()
+    found = _public(system_file)
+    seen = set()
+    if system_file:
+        seen = {os.path.realpath(system_file), os.path.realpath(system_file.parent)}
+    for setting, name in named:
+        real = os.path.realpath(name)
+        if real in seen:
+            continue
+        seen.add(real)
+        ours = Path(real).is_relative_to(home.resolve())
+        try:
+            more = _sound(_read(Path(name)) - found, name)
+        except OSError as error:
+            # A variable may name our own bundle before the first start has written it.
+            if not ours:
+                log.warning("%s names %s, which is left out of the bundle: %s", setting, name, error.strerror)
+            continue
+        if ours:
+            # An earlier bundle is not the user's word for a root.
+            more -= distrusted(more)
+        found |= more
+    if upstream_ca:
+        found |= _upstream(upstream_ca, found)
+    return found
+
+
+def system_store() -> Path | None:
+    return next((path for path in map(Path, SYSTEM_FILES) if os.access(path, os.R_OK)), None)
+
+
+def distrusted(certificates: Certificates) -> Certificates:
+    return frozenset(filter(_is_distrusted, certificates))
+
+
+def _is_distrusted(body: bytes) -> bool:
+    try:
+        return bool(_DISTRUSTED.search(binascii.a2b_base64(body)))
+    except binascii.Error:
+        return False
+
+
+def _public(system_file: Path | None) -> Certificates:
+    found: Certificates = frozenset()
+    if system_file:
+        found = _read(system_file)
+    stale = distrusted(found)
+    # A store that old also lacks newer roots, which clients have. macOS keeps its current ones in the keychain.
+    if stale or not found or sys.platform == "darwin":
         import certifi
 
         found |= _read(Path(certifi.where()))
-
-    seen = {os.path.realpath(path) for path in (system_file, system_file.parent)} if system_file else set()
-    for variable, name in _named(environ):
-        if (real := os.path.realpath(name)) in seen:
-            continue
-        seen.add(real)
-        try:
-            found |= _sound(_read(Path(name)) - found, name)
-        except OSError as error:
-            # A variable may name our own bundle before the first start has written it.
-            if not Path(real).is_relative_to(home.resolve()):
-                log.warning("%s names %s, which is left out of the bundle: %s", variable, name, error.strerror)
-    return found | _upstream(upstream_ca, found) if upstream_ca else found
+    return found - stale
 
 
-def _named(environ: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+def named_by_variables(environ: Mapping[str, str]) -> Iterator[tuple[str, str]]:
     for variable in CA_VARIABLES:
         if name := environ.get(variable):
             yield variable, name

@@ -17,6 +17,7 @@ def examine(settings: Settings, environ: Mapping[str, str], folder: Path) -> lis
     return [
         *machine.check_home(settings),
         *machine.check_ca(settings),
+        *machine.check_roots(),
         *machine.check_database(settings),
         *machine.check_ports(settings, running),
         *machine.check_keepalive(settings),

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 from unstall.admin.registry import Entry
-from unstall.ca import authority
+from unstall.ca import authority, roots
 from unstall.ca import home as layout
 from unstall.doctor.finding import Finding, Level, failure
 from unstall.errors import SetupError
@@ -46,6 +46,18 @@ def check_ca(settings: Settings) -> Iterator[Finding]:
         yield Finding("ca", Level.OK, f"valid until {end:%Y-%m-%d}")
     if key.stat().st_mode & 0o077:
         yield Finding("ca", Level.WARN, f"{key} is open to other users", f"chmod 600 {key}")
+
+
+def check_roots() -> Iterator[Finding]:
+    store = roots.system_store()
+    if not store:
+        yield Finding("roots", Level.OK, "the system has none, so certifi's are used")
+    elif roots.distrusted(roots.from_pem(store.read_bytes())):
+        message = f"{store} is old: it holds emSign roots that are no longer trusted (CVE-2026-111943)"
+        fix = "update the ca-certificates package; unstall's own bundles leave those roots out"
+        yield Finding("roots", Level.WARN, message, fix)
+    else:
+        yield Finding("roots", Level.OK, str(store))
 
 
 def check_database(settings: Settings) -> Iterator[Finding]:

@@ -10,7 +10,7 @@ from unstall import no_proxy
 from unstall.admin.registry import Entry
 from unstall.ca import home as layout
 from unstall.ca.roots import from_pem
-from unstall.ca.variables import CA_VARIABLES
+from unstall.ca.variables import CA_VARIABLES, needed
 from unstall.doctor.finding import Finding, Level
 from unstall.runner.environment.inherited import UNDO_VARIABLE
 from unstall.runner.environment.variables import LOOPBACK_NAMES, proxy_variables
@@ -70,7 +70,7 @@ def _misspelt(environ: Mapping[str, str]) -> Iterator[Finding]:
 def _through_us(settings: Settings, environ: Mapping[str, str], proxy: Address) -> Iterator[Finding]:
     ours = from_pem(_read(settings.ca_cert or settings.home / layout.CERT))
     trusting = {name for name in CA_VARIABLES if environ.get(name) and ours & from_pem(_read(Path(environ[name])))}
-    if others := [name for name in CA_VARIABLES if name not in trusting]:
+    if others := [name for name in needed(settings, environ) if name not in trusting]:
         level = Level.WARN if trusting else Level.FAIL
         yield Finding(CHECK, level, f"unstall's CA is missing from {', '.join(others)}", _EXPORT)
     if environ.get("NODE_USE_ENV_PROXY") != "1":

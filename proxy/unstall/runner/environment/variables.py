@@ -5,7 +5,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from unstall import no_proxy
-from unstall.ca.variables import CA_VARIABLES
+from unstall.ca import variables as ca_variables
 from unstall.guard.policy.providers import KNOWN_HOSTS
 from unstall.settings.gateways import gateway_hosts, is_loopback
 from unstall.settings.model import Settings
@@ -28,7 +28,7 @@ def proxy_variables(settings: Settings, proxy: Address, bundle: Path, environ: M
         **dict.fromkeys(PROXY_VARIABLES, f"http://{login}{proxy.reachable}"),
         **dict.fromkeys(NO_PROXY_VARIABLES, _no_proxy(guarded, environ)),
         "NODE_USE_ENV_PROXY": "1",
-        **dict.fromkeys(CA_VARIABLES, str(bundle)),
+        **dict.fromkeys(ca_variables.needed(settings, environ), str(bundle)),
     }
 
 
