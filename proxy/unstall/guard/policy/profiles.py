@@ -18,6 +18,10 @@ class SameRetry(StrEnum):
     ALWAYS = "always"
 
 
+# By the SSE standard a reader skips both kinds of comment, and an empty message is Ollama's own form.
+_STANDARD_FILLERS = frozenset({Filler.COMMENT, Filler.COMMENT_LINE, Filler.EMPTY_MESSAGE})
+
+
 @dataclass(frozen=True, slots=True)
 class Profile:
     name: str
@@ -34,20 +38,30 @@ class Profile:
     """It runs a tool twice if the stream breaks after the call."""
     filler_events: bool = False
     """It has a timer that comments do not reset."""
-    fillers: frozenset[Filler] = frozenset({Filler.COMMENT, Filler.EMPTY_MESSAGE})
-    """The forms that are known to do it no harm. Any reader of SSE or of Ollama's lines takes these two."""
+    fillers: frozenset[Filler] = _STANDARD_FILLERS
+    """The forms that are known to do it no harm. Gemini and Bedrock have none that suits every client."""
     resends: bool = False
     """An agent that sends a failed request again by itself, and has a timer of its own for a silent one."""
     head_patience: float | None = None
     """How long it waits for a response head with its default settings. None if it waits for ever, or is unknown."""
     same_retry: SameRetry = SameRetry.NEVER
+    same_retry_versions: str = "*"
+    """A glob for the User-Agents of which `same_retry` is true."""
+    other_names: tuple[tuple[str, str], ...] = ()
+    """Headers in which it names itself where its User-Agent is only a library's, each with a glob."""
+
+    def matches(self, headers: Mapping[str, str]) -> bool:
+        names = (("user-agent", self.user_agent), *self.other_names)
+        return any(fnmatchcase(_lowered(headers, header), glob) for header, glob in names)
 
     @property
     def harmless_fillers(self) -> frozenset[Filler]:
         return self.fillers | {Filler.PING} if self.filler_events else self.fillers
 
 
-_STAINLESS = Profile("", "", head_wait=280.0, timeouts=(300.0, 600.0))
+_PYTHON_SDK = Profile("", "", head_wait=280.0, timeouts=(300.0, 600.0), head_patience=600.0)
+# The 300 s of the runtime's fetch come before the SDK's own 600 s.
+_JS_SDK = replace(_PYTHON_SDK, head_patience=300.0)
 
 # The first match wins. Agents come first, as their User-Agent can also name the SDK inside them.
 PROFILES = (
@@ -61,6 +75,8 @@ PROFILES = (
         resends=True,
         head_patience=300.0,
         same_retry=SameRetry.ALWAYS,
+        # Version 2 adds the broken answer to its retry, and asks the model to go on.
+        same_retry_versions="opencode/1.*",
     ),
     Profile(
         "claude-code",
@@ -69,9 +85,19 @@ PROFILES = (
         timeouts=(180.0, 300.0, 600.0),
         filler_events=True,
         resends=True,
+        head_patience=180.0,
         same_retry=SameRetry.BEFORE_A_BLOCK_ENDS,
     ),
-    Profile("codex", "codex*", Ending.FIN, timeouts=(300.0,), filler_events=True, resends=True),
+    Profile(
+        "codex",
+        "codex*",
+        Ending.FIN,
+        timeouts=(300.0,),
+        filler_events=True,
+        resends=True,
+        # The same JSON, with its keys in another order.
+        same_retry=SameRetry.BEFORE_A_BLOCK_ENDS,
+    ),
     Profile(
         "gemini-cli",
         "geminicli*",
@@ -80,15 +106,46 @@ PROFILES = (
         timeouts=(300.0,),
         head_timeouts=(60.0,),
         hold_tool_calls=True,
-        fillers=frozenset({Filler.BLANK_LINE}),
+        fillers=frozenset({Filler.BLANK_LINE, Filler.EMPTY_TEXT}),
         resends=True,
         head_patience=60.0,
         same_retry=SameRetry.ALWAYS,
     ),
-    replace(_STAINLESS, name="openai-python", user_agent="*openai/python*"),
-    replace(_STAINLESS, name="openai-js", user_agent="*openai/js*"),
-    replace(_STAINLESS, name="anthropic-python", user_agent="*anthropic*/python*"),
-    replace(_STAINLESS, name="anthropic-js", user_agent="*anthropic*/js*"),
+    Profile(
+        "qwen-code",
+        "qwencode/*",
+        Ending.FIN,
+        timeouts=(240.0,),
+        head_timeouts=(120.0,),
+        filler_events=True,
+        resends=True,
+        head_patience=120.0,
+    ),
+    # These two name themselves only to some gateways. Elsewhere they get the profile of the SDK inside them.
+    Profile(
+        "pi",
+        "pi-coding-agent*",
+        timeouts=(600.0,),
+        resends=True,
+        head_patience=600.0,
+        same_retry=SameRetry.ALWAYS,
+        other_names=(("x-openrouter-title", "pi"),),
+    ),
+    Profile(
+        "aider",
+        "aider/*",
+        timeouts=(600.0,),
+        resends=True,
+        head_patience=600.0,
+        same_retry=SameRetry.ALWAYS,
+        other_names=(("x-title", "aider"), ("editor-version", "aider/*")),
+    ),
+    replace(_PYTHON_SDK, name="openai-python", user_agent="*openai/python*"),
+    replace(_JS_SDK, name="openai-js", user_agent="*openai/js*"),
+    replace(_PYTHON_SDK, name="anthropic-python", user_agent="*anthropic*/python*"),
+    replace(_JS_SDK, name="anthropic-js", user_agent="*anthropic*/js*"),
+    # anthropic-sdk-java 2.57.0 reads `bytes` from every Bedrock frame, so an unknown one would end its stream.
+    Profile("anthropic-java", "*anthropic*/java*"),
     Profile(
         "boto3",
         "boto3/*",
@@ -97,8 +154,17 @@ PROFILES = (
         fillers=frozenset({Filler.UNKNOWN_FRAME}),
         head_patience=60.0,
     ),
-    Profile("ai-sdk", "*ai-sdk*", timeouts=(300.0,)),
-    Profile("google-genai", "google-genai-sdk/*", fillers=frozenset({Filler.BLANK_LINE})),
+    Profile("ai-sdk", "*ai-sdk*", timeouts=(300.0,), head_patience=300.0),
+    Profile("google-genai", "google-genai-sdk/*", fillers=frozenset({Filler.BLANK_LINE, Filler.EMPTY_TEXT})),
+    # @google-cloud/vertexai 1.12.0 and @google/generative-ai 0.24.1 share a parser that fails on a blank line.
+    Profile(
+        "google-generative-ai",
+        "model-builder/*grpc-node/*",
+        timeouts=(300.0,),
+        fillers=frozenset({Filler.EMPTY_TEXT}),
+        head_patience=300.0,
+        other_names=(("x-goog-api-client", "*genai-js/*"),),
+    ),
     Profile("ollama", "ollama-*"),
 )
 
@@ -107,9 +173,16 @@ _PRODUCT = re.compile(r"[a-z0-9][a-z0-9._-]{0,39}")
 
 def profile_for(headers: Mapping[str, str], custom: Sequence[Profile] = ()) -> Profile:
     """The profile of a client. An unknown one is named after the first word of its User-Agent."""
-    text = headers.get("user-agent", "")[:512].lower()
+    user_agent = _lowered(headers, "user-agent")
     for profile in (*custom, *PROFILES):
-        if fnmatchcase(text, profile.user_agent):
+        if not profile.matches(headers):
+            continue
+        if fnmatchcase(user_agent, profile.same_retry_versions):
             return profile
-    product = _PRODUCT.match(text)
+        return replace(profile, same_retry=SameRetry.NEVER)
+    product = _PRODUCT.match(user_agent)
     return Profile(product.group() if product else "unknown", "*")
+
+
+def _lowered(headers: Mapping[str, str], name: str) -> str:
+    return headers.get(name, "")[:512].lower()
