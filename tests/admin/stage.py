@@ -1,18 +1,22 @@
 """A real admin server and reporters, on a thread, with flows and records that the test makes up."""
 
 import asyncio
+import io
 import json
 import os
 import subprocess
 import sys
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
+from unittest.mock import patch
 
 import anyio.from_thread
 import httpx
+import pytest
 
 from tests.report.making import ScriptedLive
 from unstall.admin.server import serving
+from unstall.cli.main import main
 from unstall.reporting import Reporting
 from unstall.settings.model import Settings
 from unstall.settings.values import Address
@@ -59,7 +63,20 @@ def clean_environment(home):
     return {"HOME": str(home), "PATH": os.devnull, "TERM": "xterm"}
 
 
-def unstall(home, *arguments, env=None):
+def unstall(home, *arguments):
+    """Run a command in this process, which spares each test the start of an interpreter."""
+    with (
+        patch.dict(os.environ, clean_environment(home), clear=True),
+        patch.object(sys, "argv", ["unstall", *map(str, arguments), "--home", str(home)]),
+        redirect_stdout(io.StringIO()) as stdout,
+        redirect_stderr(io.StringIO()) as stderr,
+        pytest.raises(SystemExit) as ended,
+    ):
+        main()
+    return subprocess.CompletedProcess(arguments, ended.value.code or 0, stdout.getvalue(), stderr.getvalue())
+
+
+def unstall_process(home, *arguments, env=None):
     env = clean_environment(home) | (env or {})
     return subprocess.run(command_line(home, *arguments), env=env, capture_output=True, text=True, timeout=60)
 

@@ -25,7 +25,7 @@ from unstall.settings.model import Settings
 from unstall.settings.values import Address
 
 PUBLIC = ("/metrics", "/healthz", "/ca.pem")
-API = ("flows", "status", "history", "overview", "outbox", "events", "snapshot", "home")
+API = ("flows", "status", "history", "overview", "outbox", "events", "snapshot", "home", "line")
 PRIVATE = ("/", "/page/main.js", *(f"/api/{name}" for name in API))
 
 
@@ -110,7 +110,7 @@ def test_a_suspended_proxy_holds_up_no_other_and_is_named(stage, tmp_path, monke
     with socket.create_server(("127.0.0.1", 0)) as silent:
         address = f"127.0.0.1:{silent.getsockname()[1]}"
         with registry.registered(tmp_path, registry.Registration(pid=1, admin=address)):
-            assert "suspended" in wait_until(lambda: stage.http.get("/api/home").json()["proxies"][1]["problem"])
+            wait_until(lambda: "suspended" in stage.http.get("/api/home").json()["proxies"][1]["problem"])
             assert [each["id"] for each in stage.http.get("/api/home").json()["flows"]] == ["f1"]
 
 

@@ -7,10 +7,12 @@ import subprocess
 
 import pytest
 
-from tests.admin.stage import clean_environment, command_line, listed, staged, unstall
-from tests.report.making import flow, whole
+from tests.admin.stage import clean_environment, command_line, listed, staged, unstall, unstall_process
+from tests.report.making import flow, quiet_flow, request, two_attempts, whole
+from tests.support.proxy import UNSTALL
 from unstall.admin import registry
-from unstall.records.views import Deadline, Tcp
+from unstall.records.lifecycle import Started
+from unstall.records.views import Deadline, NextTry, Tcp
 
 HOSTILE = "\x1b]0;owned\x07\x1b[2J\x9b\r\n\u202e[bold]x"
 
@@ -36,6 +38,73 @@ def test_flows_shows_the_deadline_the_kernels_view_and_how_to_guard_a_tunnel(sta
     assert (request.split()[0], request.endswith("idle in 258s")) == ("f1", True)
     assert detail == "  the path is not answering; TCP sent 50s ago, received 42s ago, 1 unacknowledged, 2 probes"
     assert ("llm.test" in tunnel, advice) == (True, "  guard it with --guard-host llm.test")
+
+
+def test_flows_lists_both_attempts_and_the_time_to_a_hedge(stage, tmp_path):
+    stage.live.open = [flow(id="f1", hedge_in_seconds=8), flow(id="f2", attempts=two_attempts())]
+    head, racing, first, second, waiting = unstall(tmp_path, "flows").stdout.splitlines()
+    assert ("HEDGE IN" in head, "1+2" in racing.split(), waiting.split()[-2]) == (True, True, "8.0s")
+    assert first == "  attempt 1 (first) to api.openai.com: preamble, 0B, last progress 14s ago"
+    assert second.startswith("  attempt 2 (hedge)")
+
+
+def test_status_gives_the_cause_and_the_next_try(stage, tmp_path):
+    stage.emit(Started(request=(made := request())))
+    stage.live.open = [flow(id=made.id, phase="retrying", next_try=NextTry(cause="overloaded", in_seconds=3630))]
+    _, row, note, *_ = unstall(tmp_path, "status").stdout.splitlines()
+    assert ("retrying" in row, note) == (True, "  overloaded; next try in 1h00m")
+
+
+def test_quiet_is_what_the_proxys_quiet_after_says(tmp_path):
+    with staged(tmp_path, quiet_after=100) as stage:
+        stage.emit(Started(request=(made := request())))
+        for seconds, state, concern in ((99, "working", None), (100, "quiet", "quiet")):
+            stage.live.open = [quiet_flow(seconds, id=made.id)]
+            assert (listed(tmp_path, "status")[0]["state"], listed(tmp_path, "flows")[0]["concern"]) == (state, concern)
+
+
+def test_the_line_is_the_same_by_each_way_to_it(stage, tmp_path):
+    stage.emit(*whole("billing", agent="codex"), Started(request=request()))
+    environment = clean_environment(tmp_path) | {"UNSTALL_HOME": str(tmp_path), "PYTHONPROFILEIMPORTTIME": "1"}
+    bare = subprocess.run([UNSTALL, "status", "--line"], env=environment, capture_output=True, text=True, check=True)
+    assert bare.stdout == "unstall: codex failed (billing), 1 working\n"
+    assert bare.stdout == unstall(tmp_path, "status", "--line").stdout == stage.http.get("/api/line").text
+    assert "msgspec" in bare.stderr
+    assert not {"typer", "rich", "asyncio", "mitmproxy"} & set(bare.stderr.split())
+
+
+def test_the_line_says_when_no_proxy_runs_or_answers(tmp_path, refusing):
+    assert unstall(tmp_path, "status", "--line").stdout == "unstall: off\n"
+    done = unstall(tmp_path, "status", "--line", "--admin", refusing)
+    assert (done.returncode, done.stdout) == (0, "unstall: 1 not answering\n")
+
+
+def test_kill_with_no_id_takes_the_one_quiet_request_of_the_home(stage, tmp_path):
+    subscription = flow(id="events", since_progress_seconds=900)
+    stage.live.open = [quiet_flow(29, id="busy"), subscription, quiet_flow(900, id="t1", phase="tunnel")]
+    with staged(tmp_path) as other:
+        other.live.open = [quiet_flow(67, id="f2", agent="codex", attempt=2)]
+        done = unstall(tmp_path, "kill")
+        assert (stage.live.killed, other.live.killed) == ([], ["f2"])
+    assert (done.returncode, done.stdout) == (0, "Flow f2 (codex, big; quiet for 67s) is now treated as stalled.\n")
+
+
+@pytest.mark.parametrize(
+    ("silences", "shown", "said"),
+    [([40, 1, 50], ["f0", "f2"], "2 flows are quiet"), ([1], ["f0"], "no flow is quiet"), ([], [], "no request")],
+)
+def test_kill_with_no_id_never_guesses(stage, tmp_path, silences, shown, said):
+    stage.live.open = [quiet_flow(seconds, id=f"f{number}") for number, seconds in enumerate(silences)]
+    done = unstall(tmp_path, "kill")
+    assert sorted(line.split()[0] for line in done.stdout.splitlines()[1:]) == shown
+    assert (done.returncode, said in done.stderr, stage.live.killed) == (1, True, [])
+
+
+def test_kill_with_no_id_spares_a_replay_that_began_meanwhile(stage, tmp_path):
+    stage.live.flows = lambda: [quiet_flow(67)]
+    stage.live.open = [flow(attempt=2)]
+    done = unstall(tmp_path, "kill")
+    assert (done.returncode, "moved on" in done.stderr, stage.live.killed) == (1, True, [])
 
 
 @pytest.mark.parametrize("command", ["status", "flows", "history", "history --summary", "status --json"])
@@ -109,7 +178,7 @@ def test_a_mistake_is_one_line_and_exit_2(tmp_path, refusing, command, named):
 
 def test_commands_ignore_the_proxy_variables(stage, tmp_path, refusing):
     stage.emit(*whole())
-    assert "opencode" in unstall(tmp_path, "status", env={"http_proxy": f"http://{refusing}"}).stdout
+    assert "opencode" in unstall_process(tmp_path, "status", env={"http_proxy": f"http://{refusing}"}).stdout
 
 
 def test_watch_with_json_prints_a_list_a_line_and_ends_quietly_with_its_reader(stage, tmp_path):

@@ -6,7 +6,7 @@ import socket
 import certifi
 import pytest
 
-from tests.admin.stage import unstall
+from tests.admin.stage import unstall_process
 from tests.ca.making import make, saved
 from unstall.admin import registry
 from unstall.ca import authority, roots
@@ -164,9 +164,9 @@ def test_gateways_in_the_agents_own_files(machine):
 
 def test_the_command_exits_1_on_a_failure_and_prints_the_fix(machine):
     flags = ["doctor", "--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0"]
-    fine = unstall(machine.home, *flags, "--json")
+    fine = unstall_process(machine.home, *flags, "--json")
     # The age of this machine's roots is not ours to choose.
     levels = {each["level"] for each in json.loads(fine.stdout) if each["check"] != "roots"}
     assert (fine.returncode, levels) == (0, {"ok"})
-    broken = unstall(machine.write("file", "") / "home", *flags)
+    broken = unstall_process(machine.write("file", "") / "home", *flags)
     assert (broken.returncode, "  fix: choose another --home" in broken.stdout) == (1, True)

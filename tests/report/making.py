@@ -16,7 +16,7 @@ from unstall.records.lifecycle import (
     Stalled,
     Started,
 )
-from unstall.records.views import Flow
+from unstall.records.views import Flow, LiveAttempt
 from unstall.records.vocabulary import AttemptResult, Cause, HedgeResult, Kind, Outcome, Remedy, Wait
 
 _ids = itertools.count(1)
@@ -90,6 +90,19 @@ def whole(ending="ok", **fields):
 
 def flow(**fields):
     return Flow(**{"id": "f1", "provider": "openai", "host": "api.openai.com", "phase": "streaming"} | fields)
+
+
+def quiet_flow(seconds, **fields):
+    return flow(
+        **{"model": "big", "age_seconds": seconds, "silent_seconds": seconds, "since_progress_seconds": seconds}
+        | fields
+    )
+
+
+def two_attempts():
+    first = {"number": 1, "cause": "first", "phase": "preamble", "age_seconds": 15, "since_progress_seconds": 14}
+    hedge = {"number": 2, "cause": "hedge", "phase": "waiting", "age_seconds": 2, "since_progress_seconds": 2}
+    return tuple(LiveAttempt(host="api.openai.com", **fields) for fields in (first, hedge))
 
 
 class ScriptedLive:

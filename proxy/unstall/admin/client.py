@@ -100,5 +100,9 @@ def gather[T](settings: Settings, route: str, item: type[T]) -> list[T]:
     return items
 
 
+def nothing_to_list(settings: Settings, usual_words: str) -> str:
+    return usual_words if targets(settings) else nothing_running(settings)
+
+
 def nothing_running(settings: Settings) -> str:
     return f"no proxy is running in {settings.home}; start `unstall run` or `unstall serve`, or give --home or --admin"

@@ -1,6 +1,7 @@
 """The other proxies of the same home, such as those of `unstall run`, which the page shows as well."""
 
 import asyncio
+import math
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from unstall.admin.client import AdminClient
 from unstall.admin.site import Site
 from unstall.admin.snapshot import Snapshot
 from unstall.errors import SetupError
+from unstall.report import status_line
 from unstall.report.concerns import by_urgency
 from unstall.report.status import by_attention
 from unstall.settings import values
@@ -27,9 +29,8 @@ STALE_SECONDS = 5.0
 class _Peer:
     client: AdminClient
     asking: asyncio.Task[None] | None = None
-    heard_at: float = 0.0
-    snapshot: Snapshot | None = None
-    problem: str | None = None
+    heard_at: float = -math.inf
+    last_word: Snapshot | SetupError | None = None
 
 
 class Peers:
@@ -37,29 +38,26 @@ class Peers:
         self._site = site
         self._known: dict[str, _Peer] = {}
 
+    async def line(self) -> str:
+        snapshots, problems = await self._survey()
+        rows = [row for each in snapshots.values() for row in each.status]
+        return status_line.line(rows, len(problems), time.time())
+
     async def joined(self) -> dict[str, Any]:
         """The agents and flows of the whole home, the urgent ones first. Each names its `proxy`."""
-        peers = await self._look_up()
-        if peers:
-            await asyncio.wait([self._begin_asking(peer) for peer in peers.values()], timeout=PATIENCE_SECONDS)
-        own = await snapshot.take(self._site)
-        snapshots = {self._site.address: own}
-        problems = {}
-        for address, peer in peers.items():
-            is_fresh = time.monotonic() - peer.heard_at < STALE_SECONDS
-            if is_fresh and peer.snapshot:
-                snapshots[address] = peer.snapshot
-            elif is_fresh:
-                problems[address] = peer.problem
+        snapshots, problems = await self._survey()
         rows = [(row, address) for address, each in snapshots.items() for row in each.status]
         flows = [(flow, address) for address, each in snapshots.items() for flow in each.flows]
-        return msgspec.structs.asdict(own) | {
+        return msgspec.structs.asdict(snapshots[self._site.address]) | {
             "status": _labelled(sorted(rows, key=lambda pair: by_attention(pair[0]))),
             "flows": _labelled(sorted(flows, key=lambda pair: by_urgency(pair[0]))),
             "stalled": sum(each.stalled for each in snapshots.values()),
             "proxies": [
-                _described(address, snapshots.get(address), problems.get(address))
-                for address in (self._site.address, *peers)
+                *(
+                    {"admin": address, "history": each.history, "history_problem": each.history_problem}
+                    for address, each in snapshots.items()
+                ),
+                *({"admin": address, "problem": problem} for address, problem in problems.items()),
             ],
         }
 
@@ -69,6 +67,22 @@ class Peers:
         if address not in peers:
             return 404, {"error": "no proxy of this home has that address"}
         return await self._site.off_loop(peers[address].client.call, method, route)
+
+    async def _survey(self) -> tuple[dict[str, Snapshot], dict[str, str]]:
+        """By address: the snapshots, our own first, and why the other proxies gave none."""
+        peers = await self._look_up()
+        if peers:
+            await asyncio.wait([self._begin_asking(peer) for peer in peers.values()], timeout=PATIENCE_SECONDS)
+        snapshots = {self._site.address: await snapshot.take(self._site)}
+        problems = {}
+        for address, peer in peers.items():
+            if time.monotonic() - peer.heard_at > STALE_SECONDS:
+                problems[address] = f"the proxy at {address} has not answered yet"
+            elif isinstance(peer.last_word, Snapshot):
+                snapshots[address] = peer.last_word
+            else:
+                problems[address] = str(peer.last_word)
+        return snapshots, problems
 
     async def _look_up(self) -> dict[str, _Peer]:
         found = {}
@@ -91,23 +105,11 @@ class Peers:
 
     async def _ask(self, peer: _Peer) -> None:
         try:
-            peer.snapshot = await self._site.off_loop(peer.client.get, "/api/snapshot", Snapshot)
+            peer.last_word = await self._site.off_loop(peer.client.get, "/api/snapshot", Snapshot)
         except SetupError as problem:
-            peer.snapshot = None
-            peer.problem = str(problem)
+            peer.last_word = problem
         peer.heard_at = time.monotonic()
 
 
 def _labelled(pairs: Iterable[tuple[msgspec.Struct, str]]) -> list[dict[str, Any]]:
     return [msgspec.structs.asdict(item) | {"proxy": address} for item, address in pairs]
-
-
-def _described(address: str, found: Snapshot | None, problem: str | None) -> dict[str, Any]:
-    """With neither a snapshot nor a problem, its first answer is still on the way."""
-    return {
-        "admin": address,
-        "answered": found is not None,
-        "problem": problem,
-        "history": found and found.history,
-        "history_problem": found and found.history_problem,
-    }

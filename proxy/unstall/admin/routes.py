@@ -61,6 +61,7 @@ def build(site: Site) -> ASGIApp:
             Route("/api/history/{id}", routes.detail),
             Route("/api/overview", routes.overview),
             Route("/api/snapshot", routes.snapshot),
+            Route("/api/line", routes.line),
             Route("/api/home", routes.home),
             Route("/api/outbox", routes.outbox),
             Route("/api/events", routes.events),
@@ -118,6 +119,9 @@ class _Routes:
 
     async def home(self, request: Request) -> Response:
         return _json(await self._peers.joined())
+
+    async def line(self, request: Request) -> Response:
+        return PlainTextResponse(f"{await self._peers.line()}\n")
 
     async def kill(self, request: Request) -> Response:
         flow_id = request.path_params["id"]

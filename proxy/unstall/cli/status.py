@@ -1,12 +1,26 @@
 """`unstall status`"""
 
+import time
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
 from unstall.cli.options import with_settings
-from unstall.cli.table import Column, Json, Watch, ago, show
+from unstall.cli.table import Column, Json, Watch, ago, repeat, show
+from unstall.errors import SetupError
+from unstall.report.text import duration
 from unstall.settings.model import Settings
 
+if TYPE_CHECKING:
+    from unstall.report.status import AgentRow
+
 _COLOURS = {"failed": "red", "retrying": "yellow", "quiet": "yellow", "working": "green", "idle": "dim"}
+_CAUSES = {
+    "hedge": "a second attempt is running beside a quiet one",
+    "standby": "a whole answer is waiting for the agent's retry",
+    "path_down": "the path is not answering",
+}
+_MAX_PARENT_CHARS = 16
 
 
 def register(app: typer.Typer) -> None:
@@ -14,40 +28,63 @@ def register(app: typer.Typer) -> None:
 
 
 @with_settings("home", "admin", "admin_token")
-def status(settings: Settings, as_json: Json = False, watch: Watch = False) -> None:
+def status(
+    settings: Settings,
+    line: Annotated[bool, typer.Option("--line", help="Print one short line, for tmux or a status line.")] = False,
+    as_json: Json = False,
+    watch: Watch = False,
+) -> None:
     """Show each agent's state, with those that need attention first."""
     from unstall.admin import client
+    from unstall.cli import status_line
     from unstall.report.status import AgentRow, by_attention
 
-    def changed(row: AgentRow) -> str | None:
-        if row.model_changed_at is None:
-            return None
-        return f"model changed from {row.previous_model}, {ago(row.model_changed_at)} ago"
-
-    columns: list[Column[AgentRow]] = [
-        Column("AGENT", lambda row: row.agent),
-        Column("SESSION", lambda row: row.session),
-        Column("PARENT", lambda row: _short(row.parent), optional=True),
-        Column("STATE", lambda row: row.state, colour=lambda row: _COLOURS[row.state]),
-        Column("CATEGORY", lambda row: row.category, colour=lambda row: row.category and "red"),
-        Column("FOR", lambda row: ago(row.since), right=True),
-        Column("PROVIDER", lambda row: row.provider),
-        Column("MODEL", lambda row: row.model),
-        Column("UNDELIVERED", lambda row: row.undelivered or None, right=True, colour=lambda _: "red", optional=True),
-    ]
+    if line and as_json:
+        raise SetupError("--line and --json are two formats; give one")
+    if line:
+        repeat(lambda: print(status_line.current(settings), flush=True), watch=watch)
+        return
     show(
         lambda: sorted(client.gather(settings, "/api/status", AgentRow), key=by_attention),
-        columns,
+        _COLUMNS,
         as_json=as_json,
         watch=watch,
-        empty=lambda: (
-            "No agent has sent a request yet." if client.targets(settings) else client.nothing_running(settings)
-        ),
-        note=changed,
-        footer=lambda: "\n".join(f"Page: http://{target.address}/" for target in client.targets(settings)),
+        empty=lambda: client.nothing_to_list(settings, "No agent has sent a request yet."),
+        note=_notes,
+        footer=lambda: "".join(f"Page: http://{proxy.address}/" for proxy in client.targets(settings)[:1]),
     )
 
 
-def _short(parent: str | None) -> str | None:
+def _notes(row: "AgentRow") -> list[str]:
+    notes = []
+    if row.cause and row.next_try_at:
+        notes.append(f"{row.cause}; next try in {duration(row.next_try_at - time.time())}")
+    elif row.cause:
+        notes.append(_CAUSES.get(row.cause, f"sent again after {row.cause}"))
+    if row.state == "quiet":
+        notes.append(f"to stop waiting: unstall kill {row.flow}")
+    if row.fallback:
+        notes.append(f"last answered by the fallback {row.fallback}")
+    if row.model_changed_at:
+        notes.append(f"model changed from {row.previous_model}, {ago(row.model_changed_at)} ago")
+    return notes
+
+
+def _short_parent(row: "AgentRow") -> str | None:
     """The parent's own row has the whole id."""
-    return f"{parent[:13]}..." if parent and len(parent) > 16 else parent
+    if row.parent and len(row.parent) > _MAX_PARENT_CHARS:
+        return f"{row.parent[: _MAX_PARENT_CHARS - 3]}..."
+    return row.parent
+
+
+_COLUMNS: "list[Column[AgentRow]]" = [
+    Column("AGENT", lambda row: row.agent),
+    Column("SESSION", lambda row: row.session),
+    Column("PARENT", _short_parent, optional=True),
+    Column("STATE", lambda row: row.state, colour=lambda row: _COLOURS[row.state]),
+    Column("CATEGORY", lambda row: row.category, colour=lambda row: row.category and "red"),
+    Column("FOR", lambda row: ago(row.since), right=True),
+    Column("PROVIDER", lambda row: row.provider),
+    Column("MODEL", lambda row: row.model),
+    Column("UNDELIVERED", lambda row: row.undelivered or None, right=True, colour=lambda _: "red", optional=True),
+]

@@ -84,8 +84,6 @@ def show[T](
             lines += [Text(), Text(last, "dim")]
         return Text("\n").join(lines)
 
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
     if watch and sys.stdout.isatty():
         _watch_on_screen(frame)
     else:
