@@ -113,7 +113,7 @@ def history(
     as_json: Json = False,
     watch: Watch = False,
 ) -> None:
-    """Show finished requests, one of them in full, or a summary to choose limits by."""
+    """Show finished requests, one in full, or a summary by model."""
     flags = {"since": since, "until": until, "provider": provider, "model": model, "outcome": outcome, "limit": limit}
     given = {name: value for name, value in flags.items() if value is not None}
     if request_id is not None:
