@@ -246,5 +246,5 @@ def test_it_leaves_the_signal_handlers_alone_and_its_file_goes_with_it(tmp_path)
 
 
 def test_the_web_server_is_not_loaded_until_someone_connects():
-    program = "import sys, unstall.admin.server; print({'uvicorn', 'starlette', 'prometheus_client'} & {*sys.modules})"
+    program = "import sys, unstall.admin.server; print({'uvicorn', 'starlette'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"

@@ -105,7 +105,8 @@ class Endpoint:
         proxy_tls = bool(url and urlsplit(url).scheme == "https")
         if proxy_tls or self._url.startswith("https:"):
             try:
-                trusted = roots.trusted(self._environ, settings.upstream_ca, settings.home)
+                named = roots.named_by_variables(self._environ)
+                trusted = roots.trusted(named, settings.upstream_ca, settings.home)
             except SetupError as error:
                 raise Unavailable(str(error)) from None
             context.load_verify_locations(cadata=roots.to_pem(trusted).decode("ascii"))
