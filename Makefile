@@ -1,7 +1,7 @@
 BIN := .venv/bin
 PINS := pyproject.toml constraints.txt
 
-.PHONY: demo test lint agents twins bench soak fuzz image-test pins
+.PHONY: demo test lowest lint agents twins bench soak fuzz image-test pins
 
 demo: .venv/runtime.stamp
 	@$(BIN)/unstall demo
@@ -9,6 +9,10 @@ demo: .venv/runtime.stamp
 # Most tests wait on timers and other processes, so more workers than cores pay off.
 test: .venv/test.stamp
 	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
+
+# The quick tests, at the lowest versions that pyproject.toml allows.
+lowest: .venv/test.stamp
+	scripts/lowest.sh $(ARGS)
 
 lint: .venv/lint.stamp .venv/test.stamp
 	$(BIN)/ruff check .
