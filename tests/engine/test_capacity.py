@@ -21,10 +21,10 @@ WHOLE = Reply().body("chat")
 
 @pytest.mark.parametrize("sized", [True, False])
 @pytest.mark.parametrize(("size", "status"), [(1 << 20, 200), (20 << 20, 413)])
-def test_a_request_over_the_size_limit_gets_413(provider, start_proxy, size, status, sized):
+def test_a_model_call_over_the_size_limit_gets_413(provider, start_proxy, size, status, sized):
     pieces = [b"x" * (1 << 16)] * (size >> 16)
     with start_proxy("--max-request-size", "1MiB").client() as client:
-        response = client.post(f"{provider.url}/upload", content=b"".join(pieces) if sized else iter(pieces))
+        response = client.post(provider.url + CHAT.target, content=b"".join(pieces) if sized else iter(pieces))
     assert (response.status_code, len(provider.requests)) == (status, status == 200)
 
 
@@ -92,7 +92,7 @@ def test_both_sockets_are_closed_when_their_handlers_are_cancelled_on_the_way_ou
 
 
 @pytest.mark.parametrize(
-    "sent", [b"", b"POST http://a.test/ HTT", b"POST http://a.test/ HTTP/1.1\r\ncontent-length: 9\r\n\r\nhalf"]
+    "sent", [b"", b"POST http://a.test/ HTT", b"POST http://a.test/messages HTTP/1.1\r\ncontent-length: 9\r\n\r\nhalf"]
 )
 def test_a_client_that_never_finishes_its_request_is_dropped(start_proxy, sent):
     sock = dial(start_proxy("--slow-client-timeout", "0.5").address)

@@ -93,7 +93,7 @@ def test_a_live_server_that_is_slow_to_read_an_upload_is_no_dead_path(start_prox
 
 
 def test_a_path_that_dies_while_the_server_is_not_reading_is_still_found(netns, start_proxy):
-    proxy = start_proxy(*PATIENT)
+    proxy = start_proxy(*PATIENT, "--guard-host", "127.0.0.1")
     with socket.create_server(("127.0.0.1", 0)) as deaf, proxy.client() as client, ThreadPoolExecutor() as pool:
         port = deaf.getsockname()[1]
         response = pool.submit(client.put, f"http://127.0.0.1:{port}/", content=b"x" * (1 << 20))

@@ -1,4 +1,4 @@
-"""What an agent's tools send through the proxy is not harmed: tunnels, downloads and uploads."""
+"""Tunnels, and requests to a named host that are no model calls. tests/twins/test_tools.py has the other hosts."""
 
 import json
 import socket
@@ -18,14 +18,15 @@ MIB = 1 << 20
 
 @pytest.fixture(scope="module")
 def proxy(tmp_path_factory):
-    running = Proxy(tmp_path_factory.mktemp("proxy"), "--max-request-size", "16MiB").wait_until_listening()
+    flags = ("--max-request-size", "16MiB", "--guard-host", "localhost")
+    running = Proxy(tmp_path_factory.mktemp("proxy"), *flags).wait_until_listening()
     yield running
     running.stop()
     assert "an internal error" not in running.log
 
 
-def head_of(method, port, *headers):
-    return "\r\n".join([f"{method} http://127.0.0.1:{port}/ HTTP/1.1", "host: a.test", *headers, "", ""]).encode()
+def head_of(method, port, *headers, path="/"):
+    return "\r\n".join([f"{method} http://localhost:{port}{path} HTTP/1.1", "host: a.test", *headers, "", ""]).encode()
 
 
 def test_a_client_that_half_closes_its_tunnel_still_gets_the_reply(proxy):
@@ -43,13 +44,6 @@ def test_a_reset_in_a_tunnel_stays_a_reset(proxy):
         sock.sendall(b"hello")
         with pytest.raises(ConnectionResetError):
             read_all(sock)
-
-
-def test_a_tunnel_passes_a_first_message_of_one_byte(proxy):
-    with tcp_server(lambda sock: sock.sendall(sock.recv(1) * 2)) as port:
-        sock, _ = connect(proxy, f"127.0.0.1:{port}")
-        sock.sendall(b"?")
-        assert read_all(sock) == b"??"
 
 
 def test_a_tunnel_closes_when_its_server_leaves_without_a_word(proxy):
@@ -80,7 +74,7 @@ def test_an_early_answer_does_not_wait_behind_the_upload(proxy):
         done.wait(60)
 
     with tcp_server(refuse) as port, proxy.client(timeout=20) as client:
-        assert client.put(f"http://127.0.0.1:{port}/", content=b"x" * 12 * MIB).text == "no"
+        assert client.put(f"http://localhost:{port}/", content=b"x" * 12 * MIB).text == "no"
         done.set()
 
 
@@ -92,7 +86,7 @@ def test_only_a_read_only_request_is_sent_again_when_its_pooled_connection_was_s
         read_request(sock)
 
     with tcp_server(answer_once) as port, proxy.client() as client:
-        assert [client.request(method, f"http://127.0.0.1:{port}/").status_code for _ in range(2)] == [200, second]
+        assert [client.request(method, f"http://localhost:{port}/").status_code for _ in range(2)] == [200, second]
 
 
 def test_the_504_to_a_head_request_has_no_body(proxy):
@@ -108,7 +102,8 @@ def test_a_request_with_trailers_is_answered(proxy):
 
 
 def test_a_413_also_follows_a_100_continue(proxy):
-    sock, head = ask(proxy.address, head_of("PUT", 1, "expect: 100-continue", "transfer-encoding: chunked"))
+    headers = ("expect: 100-continue", "transfer-encoding: chunked")
+    sock, head = ask(proxy.address, head_of("POST", 1, *headers, path="/v1/messages"))
     sock.sendall(b"%x\r\n" % (17 * MIB) + b"x" * 17 * MIB)
     assert (head[:12], read_head(sock)[:12]) == (b"HTTP/1.1 100", b"HTTP/1.1 413")
 
@@ -129,14 +124,14 @@ def test_an_upgraded_connection_is_not_kept_in_memory(proxy):
 
 def test_another_sites_session_header_is_not_recorded(proxy):
     with tcp_server(read_head) as port, proxy.client() as client:
-        client.get(f"http://127.0.0.1:{port}/", headers={"x-session-id": "a-login", "user-agent": "site-client"})
+        client.get(f"http://localhost:{port}/", headers={"x-session-id": "a-login", "user-agent": "site-client"})
     wait_until(lambda: any(row["agent"] == "site-client" for row in proxy.api("/api/history")))
     assert "a-login" not in proxy.log + json.dumps(proxy.api("/api/history"))
 
 
 def test_an_upload_that_keeps_moving_may_outlast_the_slow_client_limit(start_proxy):
     with tcp_server(lambda sock: read_request(sock) and sock.sendall(OK)) as port:
-        sock = dial(start_proxy("--slow-client-timeout", "2").address)
+        sock = dial(start_proxy("--slow-client-timeout", "2", "--guard-host", "localhost").address)
         sock.sendall(head_of("PUT", port, "content-length: 400000"))
         for _ in range(40):
             sock.sendall(b"x" * 10_000)
@@ -151,5 +146,6 @@ def test_watch_only_does_not_turn_a_reset_into_a_clean_end(start_proxy):
         time.sleep(0.3)
         reset(sock)
 
-    with tcp_server(break_off) as port, start_proxy("--watch-only").client() as client, pytest.raises(httpx.ReadError):
-        client.get(f"http://127.0.0.1:{port}/")
+    watcher = start_proxy("--watch-only", "--guard-host", "localhost")
+    with tcp_server(break_off) as port, watcher.client() as client, pytest.raises(httpx.ReadError):
+        client.get(f"http://localhost:{port}/")

@@ -14,7 +14,6 @@ from mitmproxy import ctx, hooks, http
 from unstall.dialects.base import Call
 from unstall.engine.mitm import fast_lane
 from unstall.engine.mitm.sockets import Sockets
-from unstall.engine.mitm.tunnel import OpenTunnel
 from unstall.engine.net.access import Access, Refusal
 from unstall.engine.net.admission import Admission
 from unstall.engine.net.chain import Chain
@@ -34,6 +33,7 @@ from unstall.settings.model import Settings
 
 if TYPE_CHECKING:
     from unstall.engine.mitm.stream import GuardedStream
+    from unstall.engine.mitm.tunnel import OpenTunnel
 
 log = logging.getLogger(__name__)
 
@@ -132,7 +132,7 @@ class Engine:
     def remove_client(self, client_id: str) -> None:
         self.clients.pop(client_id, None)
 
-    def track(self, tunnel: OpenTunnel) -> str:
+    def track(self, tunnel: "OpenTunnel") -> str:
         self._open[flow_id := self.new_id()] = tunnel
         return flow_id
 

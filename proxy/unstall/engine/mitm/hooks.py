@@ -11,7 +11,7 @@ from mitmproxy.tcp import TCPFlow
 
 from unstall.engine.core import Engine
 from unstall.engine.mitm import patches, routing
-from unstall.engine.mitm.http1 import refusal_response
+from unstall.engine.mitm.client_endpoint import refusal_response
 from unstall.engine.mitm.sockets import Sockets, transport_of
 from unstall.engine.net import tcp
 from unstall.engine.net.pacing import Pacer

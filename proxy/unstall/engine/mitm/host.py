@@ -107,7 +107,10 @@ class Host:
         clients = self._engine.clients
         await _until(lambda: not any(sockets.sending for sockets in clients.values()), _FLUSH_SECONDS)
         for sockets in list(clients.values()):
-            sockets.close()
+            if sockets.responding:
+                sockets.drop()  # A FIN could pass for the end of the body.
+            else:
+                sockets.close()
         await _until(lambda: not self._server.connections, _FLUSH_SECONDS)
 
 

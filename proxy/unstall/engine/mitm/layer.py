@@ -1,23 +1,28 @@
-"""mitmproxy's HTTP layer, with a relay around each request.
+"""mitmproxy's HTTP layer, which gives each request the kind of stream that it needs.
 
 Public hooks cannot guard a stream: `flow.kill()` does nothing to a silent one, and the stream callback runs only
-when data comes. So each stock stream is wrapped. The wrapper owns the upstream attempts and feeds the stock stream
-the events that the client should see, which keeps other addons' hooks working.
+when data comes. So a guarded request's stock stream is wrapped. The wrapper owns the upstream attempts and feeds the
+stock stream the events that the client should see, which keeps other addons' hooks working.
 """
 
+from functools import partial
 from typing import Any
 
 from mitmproxy.proxy import events
 from mitmproxy.proxy.context import Context
-from mitmproxy.proxy.layer import CommandGenerator
+from mitmproxy.proxy.layer import CommandGenerator, Layer
 from mitmproxy.proxy.layers.http import HTTPMode, HttpStream
 
 from unstall.engine.core import Engine
-from unstall.engine.mitm.http1 import ClientEndpoint
+from unstall.engine.mitm.client_endpoint import ClientEndpoint
+from unstall.engine.mitm.connect import ConnectStream
+from unstall.engine.mitm.plain import PlainStream
 from unstall.engine.mitm.relaying import RelayingLayer
 from unstall.engine.mitm.sockets import Sockets
+from unstall.engine.mitm.sorting import Handling
 from unstall.engine.mitm.stream import GuardedStream
-from unstall.engine.mitm.tunnel import ConnectStream
+from unstall.engine.mitm.unsure import UnsureStream
+from unstall.engine.mitm.upload import UploadStream
 
 
 class GuardedHttpLayer(RelayingLayer):
@@ -29,14 +34,27 @@ class GuardedHttpLayer(RelayingLayer):
         sockets.on_close.append(self._client_gone)
 
     def make_stream(self, stream_id: int) -> CommandGenerator[None]:
-        stream: Any
-        if self.endpoint.request and self.endpoint.request.method == "CONNECT":
-            stream = ConnectStream(self.context.fork(), stream_id, self.engine, self.sockets)
-        else:
-            self.prune()
-            stream = GuardedStream(self, HttpStream(self.context.fork(), stream_id))
-        self.streams[stream_id] = stream
-        yield from self.event_to_child(stream, events.Start())
+        self.prune()
+        self.sockets.patient = False
+        yield from self.event_to_child(self._add_stream(stream_id, self.endpoint.handling), events.Start())
+
+    def _add_stream(self, stream_id: int, handling: Handling) -> Layer:
+        self.endpoint.handling = handling
+        self.streams[stream_id] = self._new_stream(stream_id)
+        return self.streams[stream_id]
+
+    def _new_stream(self, stream_id: int) -> Any:
+        match self.endpoint.handling:
+            case Handling.CONNECT:
+                return ConnectStream(self, stream_id)
+            case Handling.GUARDED:
+                return GuardedStream(self, HttpStream(self.context.fork(), stream_id))
+            case Handling.UPLOAD:
+                return GuardedStream(self, UploadStream(self.context.fork(), stream_id))
+            case Handling.PLAIN:
+                return PlainStream(self, self.endpoint, stream_id)
+            case Handling.UNSURE:
+                return UnsureStream(self, partial(self._add_stream, stream_id))
 
     def _client_gone(self) -> None:
         streams: list[object] = list(self.streams.values())

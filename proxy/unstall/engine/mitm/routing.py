@@ -1,6 +1,7 @@
 """Choose a connection's next layer: decrypt and guard it, or pass it on."""
 
-from typing import TYPE_CHECKING, Any
+import re
+from typing import Any
 
 from mitmproxy import ctx
 from mitmproxy.net.tls import starts_like_tls_record
@@ -9,57 +10,75 @@ from mitmproxy.proxy.layers import modes
 from mitmproxy.proxy.layers.http import HttpLayer
 from mitmproxy.proxy.layers.tcp import TCPLayer
 from mitmproxy.proxy.layers.tls import HTTP1_ALPNS, parse_client_hello
+from mitmproxy.tls import ClientHello
 
+from unstall.engine.core import Engine
+from unstall.engine.mitm.connect import ConnectStream
 from unstall.engine.mitm.layer import GuardedHttpLayer
 from unstall.engine.mitm.sockets import Sockets
-from unstall.engine.mitm.tunnel import ConnectStream, tunnel
+from unstall.engine.mitm.tunnel import tunnel
 
-if TYPE_CHECKING:
-    from unstall.engine.core import Engine
-
-_HTTP1_STARTS = (b"GET /", b"POST /", b"PUT /", b"PATCH /", b"DELETE /", b"HEAD /", b"OPTIONS /")
+# All of it must have come. Other protocols begin with `GET /key` too, and then wait for a reply.
+_REQUEST_LINE = re.compile(rb"(?:GET|POST|PUT|PATCH|DELETE|HEAD|OPTIONS) /\S* HTTP/1\.[01]\r?\n")
 _TLS_START = b"\x16\x03"
 _MAX_HELLO_BYTES = 64 << 10
 
 
-def choose(engine: "Engine", sockets: Sockets, choice: NextLayer) -> None:
-    context, sent = choice.context, choice.data_client()
+def choose(engine: Engine, sockets: Sockets, choice: NextLayer) -> None:
+    """Leaves `choice` open if more bytes must come first."""
+    context = choice.context
+    sent = choice.data_client()
     host = (context.client.sni or (context.server.address or ("",))[0]).lower()
-    if isinstance(context.layers[-1], ConnectStream | modes.TransparentProxy):
-        readable = sent.startswith(_HTTP1_STARTS)
-        if starts_like_tls_record(sent) and not context.server.connected:
-            try:
-                hello = parse_client_hello(sent)
-            except ValueError:
-                hello = None
-            else:
-                if hello is None and len(sent) < _MAX_HELLO_BYTES:
-                    return
-            if hello:
-                if isinstance(context.layers[-1], modes.TransparentProxy) and hello.sni:
-                    host = hello.sni.lower()
-                # A client that offers only h2 speaks gRPC, and could not fall back to HTTP/1.1.
-                speaks_http1 = not hello.alpn_protocols or any(alpn in HTTP1_ALPNS for alpn in hello.alpn_protocols)
-                readable = speaks_http1 and engine.decrypts(host)
-        elif not (readable or choice.data_server()) and any(s.startswith(sent) for s in (*_HTTP1_STARTS, _TLS_START)):
+    transparent = isinstance(context.layers[-1], modes.TransparentProxy)
+    if transparent or isinstance(context.layers[-1], ConnectStream):
+        readable = _REQUEST_LINE.match(sent) is not None
+        may_decrypt = not context.server.connected and (transparent or engine.decrypts(host))
+        if may_decrypt and _is_part_of_hello(sent):
             return
+        if may_decrypt and (hello := _hello(sent)):
+            if transparent and hello.sni:
+                host = hello.sni.lower()
+            # A client that offers only h2 speaks gRPC, and could not fall back to HTTP/1.1.
+            speaks_http1 = not hello.alpn_protocols or any(alpn in HTTP1_ALPNS for alpn in hello.alpn_protocols)
+            readable = speaks_http1 and engine.decrypts(host)
         if not readable:
             choice.layer = tunnel(context, engine, sockets, host)
             return
+    _ask_stock_chooser(engine, sockets, choice, host)
 
-    # Scripts run before the stock chooser, so it is asked here, and its last layer is swapped for ours.
+
+def _hello(sent: bytes) -> ClientHello | None:
+    try:
+        return parse_client_hello(sent) if starts_like_tls_record(sent) else None
+    except ValueError:
+        return None
+
+
+def _is_part_of_hello(sent: bytes) -> bool:
+    if not starts_like_tls_record(sent):
+        return _TLS_START.startswith(sent)
+    try:
+        return parse_client_hello(sent) is None and len(sent) < _MAX_HELLO_BYTES
+    except ValueError:
+        return False
+
+
+def _ask_stock_chooser(engine: Engine, sockets: Sockets, choice: NextLayer, host: str) -> None:
+    """Scripts run before it, so it is asked here, and its last layer is swapped for ours."""
+    context = choice.context
     depth = len(context.layers)
     ctx.master.addons.get("nextlayer").next_layer(choice)
     added: list[Any] = context.layers[depth:]
+    last = added[-1] if added else None
     replacement: Layer
-    if added and type(added[-1]) is HttpLayer:
+    if type(last) is HttpLayer:
         context.layers.pop()
-        replacement = GuardedHttpLayer(context, added[-1].mode, engine, sockets)
-    elif added and type(added[-1]) is TCPLayer and (engine.standalone or added[-1].flow is None):
+        replacement = GuardedHttpLayer(context, last.mode, engine, sockets)
+    elif type(last) is TCPLayer and (engine.standalone or last.flow is None):
         context.layers.pop()
         replacement = tunnel(context, engine, sockets, host)
     else:
-        if added and type(added[-1]) is TCPLayer:
+        if type(last) is TCPLayer:
             sockets.deadline = None
         return
     if len(added) == 1:

@@ -28,6 +28,7 @@ _TEXT: Any = Optional[str]  # noqa: UP045 (mitmproxy compares option types with 
 _GROUPS = (Group.LIMITS, Group.RESCUE, Group.CAPACITY, Group.REPORTING, Group.NOTIFICATIONS)
 _NAMES = [name for name, spec in SPECS.items() if spec.group in _GROUPS] + [
     "exempt_path",
+    "guard_host",
     "admin",
     "admin_token",
     "home",

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from weakref import WeakKeyDictionary, WeakSet
 
-from mitmproxy.connection import Connection
+from mitmproxy.connection import Connection, ConnectionState
 from mitmproxy.proxy import events
 from mitmproxy.proxy.server import ConnectionHandler
 
@@ -36,6 +36,8 @@ class Sockets:
         self.deadline: float | None = deadline
         """When the client is dropped, unless it finishes its request or its half-closed tunnel moves."""
         self.over_limit = False
+        self.patient = False
+        """Its traffic is no model call, so it may stop reading for as long as it likes."""
         self.responding = False
         """A request has begun, and its response has not ended."""
         self.on_wake: list[Callable[[], None]] = []
@@ -83,7 +85,9 @@ class Sockets:
         try:
             await io.writer.drain()
         except OSError as error:
-            if io.handler and conn not in self.paced:
+            # An upstream's reader may yet deliver an early answer, such as a 413, and ends by itself after that.
+            still_reading = conn is not self.client and conn.state & ConnectionState.CAN_READ
+            if io.handler and not still_reading:
                 io.handler.cancel(f"could not send: {error}")
 
     def keep_alive(self, conn: Connection, keepalive: Keepalive) -> list[OSError]:
@@ -144,6 +148,9 @@ class Sockets:
             transport.abort()
         elif io and io.handler:
             io.handler.cancel("gave up connecting")
+
+    def drop(self) -> None:
+        self.abort(self.client)
 
     def close(self) -> None:
         if (io := self.handler.transports.get(self.client)) and io.handler:

@@ -1,53 +1,53 @@
-"""Connections that are passed on without being read. They still get keepalive and the connect limit."""
+"""Connections that are passed on without being read. They still get keepalive and a connect limit, both patient."""
 
 import logging
-from typing import TYPE_CHECKING
 
 from mitmproxy.connection import Connection, ConnectionState
 from mitmproxy.proxy import commands, events
 from mitmproxy.proxy.context import Context
-from mitmproxy.proxy.layer import CommandGenerator, Layer, NextLayer
-from mitmproxy.proxy.layers.http import HttpStream
+from mitmproxy.proxy.layer import CommandGenerator, Layer
 from mitmproxy.proxy.layers.http._upstream_proxy import HttpUpstreamProxy
 from mitmproxy.proxy.layers.tcp import TCPLayer
 
-from unstall.engine.mitm.http1 import refusal_response
+from unstall.engine.core import Engine
 from unstall.engine.mitm.sockets import Sockets
 from unstall.engine.net import tcp
-from unstall.engine.net.access import Refusal
 from unstall.guard.diagnosis import diagnose
 from unstall.guard.policy.identity import clip
 from unstall.records.lifecycle import Tunnelled
 from unstall.records.views import Flow
 from unstall.records.vocabulary import Phase
 
-if TYPE_CHECKING:
-    from unstall.engine.core import Engine
-
 log = logging.getLogger(__name__)
-
-# FTP, SSH, SMTP, POP3, IMAP, mail submission and MySQL: the client may wait for the server to speak.
-_SERVER_SPEAKS_FIRST = (21, 22, 25, 110, 143, 587, 3306)
 
 
 class OpenTunnel:
     """A tunnel as the ticker and the admin API see it."""
 
-    def __init__(self, engine: "Engine", sockets: Sockets, host: str, socket: Connection) -> None:
-        self.sockets, self.host, self.socket = sockets, clip(host) or "unknown", socket
-        self.connected = self._uploading = False
+    def __init__(self, engine: Engine, sockets: Sockets, host: str, socket: Connection) -> None:
+        self.sockets = sockets
+        self.host = clip(host) or "unknown"
+        self.socket = socket
         self.bytes = 0
-        self._began = self.last_byte = engine.clock.now()
+        self._connected = False
+        self._uploading = False
+        self._began = engine.clock.now()
+        self._last_byte = self._began
         self._engine = engine
-        self._limit = engine.connect_limit(self.host)
+        self._limit = engine.destinations.connect_limit(self.host)
         self.id = engine.track(self)
         sockets.on_close.append(self.close)
+
+    def opened(self) -> None:
+        self._connected = True
+        self.sockets.patient = True
+        self.sockets.keep_alive(self.socket, self._engine.destinations.patient_keepalive)
 
     def close(self) -> None:
         self._engine.untrack(self.id)
 
     def tick(self, now: float, elapsed: float) -> None:
-        if not self.connected and now - self._began >= self._limit:
+        if not self._connected and now - self._began >= self._limit:
             self.fail(f"no connection within {self._limit:g} s")
             self.sockets.abort(self.socket)
         elif self._uploading:
@@ -59,7 +59,7 @@ class OpenTunnel:
             self._uploading = True
         else:
             self.bytes += size
-            self.last_byte = now
+            self._last_byte = now
         if self.sockets.deadline is not None:
             self.sockets.deadline = now + self._engine.settings.slow_client_timeout
 
@@ -81,10 +81,14 @@ class OpenTunnel:
 
     def stop(self, now: float, detail: str, *, replay: bool) -> None:
         self.fail(detail)
+        self.drop()
+
+    def drop(self) -> None:
         self.sockets.abort(self.sockets.client)
 
     def view(self, now: float) -> Flow:
-        info, silent = self.sockets.tcp_info(self.socket), now - self.last_byte
+        info = self.sockets.tcp_info(self.socket)
+        silent = now - self._last_byte
         return Flow(
             id=self.id,
             provider=self.host,
@@ -94,7 +98,7 @@ class OpenTunnel:
             age_seconds=round(now - self._began, 1),
             silent_seconds=round(silent, 1),
             tcp=info,
-            diagnosis=diagnose(None if self.connected else Phase.CONNECTING, silent, 0.0, info),
+            diagnosis=diagnose(None if self._connected else Phase.CONNECTING, silent, 0.0, info),
             guard_flag=None if self._engine.decrypts(self.host) else f"--guard-host {self.host}",
         )
 
@@ -105,7 +109,9 @@ class Tunnel(TCPLayer):
         self._entry = entry
 
     def relay_messages(self, event: events.Event) -> CommandGenerator[None]:
-        entry, client, server = self._entry, self.context.client, self.context.server
+        entry = self._entry
+        client = self.context.client
+        server = self.context.server
         if isinstance(event, events.DataReceived):
             entry.passed(len(event.data), from_client=event.connection is client)
         elif isinstance(event, events.ConnectionClosed):
@@ -126,17 +132,17 @@ class Tunnel(TCPLayer):
     def _handle_event(self, event: events.Event) -> CommandGenerator[None]:
         yield from self.start(event)
         if self.context.server.timestamp_start and not (self.context.server.error or self._entry.socket.error):
-            self._entry.connected = True
+            self._entry.opened()
         else:
             self._entry.fail(self._entry.socket.error or "could not connect")
 
 
-def tunnel(context: Context, engine: "Engine", sockets: Sockets, host: str) -> Layer:
+def tunnel(context: Context, engine: Engine, sockets: Sockets, host: str) -> Layer:
     """The layers that pass this connection on, through the user's own proxy if they have one."""
     assert context.server.address
     port = context.server.address[1]
     sockets.deadline = None
-    engine.policy.emit(Tunnelled(host=clip(host) or "unknown", port=port))
+    engine.emit(Tunnelled(host=clip(host) or "unknown", port=port))
     parent = None if context.server.connected else engine.chain.parent_for(host, port, secure=True)
     if parent is None:
         return Tunnel(context, OpenTunnel(engine, sockets, host, context.server))
@@ -146,40 +152,3 @@ def tunnel(context: Context, engine: "Engine", sockets: Sockets, host: str) -> L
     assert isinstance(handshake, HttpUpstreamProxy)
     stack /= Tunnel(context, OpenTunnel(engine, sockets, host, handshake.tunnel_connection))
     return stack[0]
-
-
-class ConnectStream(HttpStream):
-    """A host that we decrypt is connected to later, under its request's guard. Any other is connected to now,
-    so that the client hears of a failure in the answer to its CONNECT."""
-
-    def __init__(self, context: Context, stream_id: int, engine: "Engine", sockets: Sockets) -> None:
-        super().__init__(context, stream_id)
-        self._engine, self._sockets = engine, sockets
-
-    def handle_connect_regular(self) -> CommandGenerator[None]:
-        engine, host, port = self._engine, self.flow.request.host.lower(), self.flow.request.port
-        self.child_layer = NextLayer(self.context)
-        if self.flow.response is None and not engine.decrypts(host):
-            if engine.chain.parent_for(host, port, secure=True) is None:
-                yield from self._connect(host)
-            elif port in _SERVER_SPEAKS_FIRST:
-                self.child_layer = tunnel(self.context, engine, self._sockets, host)
-        yield from self.handle_connect_finish()  # type: ignore[no-untyped-call]
-
-    def passthrough(self, event: events.Event) -> CommandGenerator[None]:
-        yield from super().passthrough(event)
-        child = self.child_layer
-        if (
-            isinstance(event, events.ConnectionClosed)
-            and isinstance(child, NextLayer)
-            and not (child.layer or child.data_server())
-        ):
-            yield commands.CloseConnection(self.context.client)  # The server left before anyone spoke.
-
-    def _connect(self, host: str) -> CommandGenerator[None]:
-        entry = OpenTunnel(self._engine, self._sockets, host, self.context.server)
-        if error := (yield commands.OpenConnection(self.context.server)):
-            entry.fail(error)
-            self._engine.policy.emit(Tunnelled(host=entry.host, port=self.flow.request.port))
-            self.flow.response = refusal_response(Refusal(502, f"could not connect to {entry.host}: {error}"))
-        entry.close()

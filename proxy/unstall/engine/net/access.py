@@ -26,6 +26,8 @@ class Refusal:
     status: int
     message: str
     headers: Mapping[str, str] = field(default_factory=dict)
+    routine: bool = False
+    """The user asked for it, so it is no warning."""
 
 
 NEEDS_TOKEN = Refusal(

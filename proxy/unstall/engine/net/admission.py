@@ -37,4 +37,6 @@ class Admission:
 
     def refused(self, refusal: Refusal) -> None:
         fields = {"status": refusal.status, "detail": refusal.message}
-        log.warning("answered %d: %s", refusal.status, refusal.message, extra={"event": "refused", "fields": fields})
+        level = logging.INFO if refusal.routine else logging.WARNING
+        extra = {"event": "refused", "fields": fields}
+        log.log(level, "answered %d: %s", refusal.status, refusal.message, extra=extra)

@@ -4,10 +4,13 @@ import re
 from collections.abc import Iterable
 from fnmatch import translate
 
-from unstall.guard.policy.limits import DEFAULT_CONNECT_SECONDS
 from unstall.guard.policy.plan import Policy
 from unstall.guard.policy.providers import known_provider
 from unstall.settings.model import Settings
+from unstall.settings.values import Keepalive
+
+# Nothing can replay a tunnel, so it is given time to outlive an outage.
+_PATIENT_KEEPALIVE = Keepalive(15, 5, 21)
 
 
 class Destinations:
@@ -15,6 +18,8 @@ class Destinations:
         self._policy = policy
         self._standalone = standalone
         self._hosts = re.compile("|".join(map(translate, (*settings.guard_host, *hosts))) or "(?!)")
+        self.patient_keepalive = settings.keepalive if "keepalive" in settings.sources else _PATIENT_KEEPALIVE
+        """For traffic that is not guarded."""
 
     def is_named(self, host: str) -> bool:
         """Whether it is a provider's host, or one that the user asked us to guard."""
@@ -25,4 +30,5 @@ class Destinations:
         return not self._standalone or self.is_named(host)
 
     def connect_limit(self, host: str) -> float:
-        return self._policy.timeouts_for(host, None).connect_timeout or DEFAULT_CONNECT_SECONDS
+        """For a tunnel."""
+        return self._policy.timeouts_for(host, None).connect_timeout or _PATIENT_KEEPALIVE.total_seconds

@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+from contextlib import suppress
 
 import aiohappyeyeballs
 
@@ -9,6 +10,30 @@ from unstall.engine.net import descriptors, resolver
 from unstall.engine.net.pacing import Pacer
 
 _HEAD_START_SECONDS = 0.25
+_READ_BYTES = 64 << 10
+
+
+class _ThoroughReader(asyncio.StreamReader):
+    """Gives all that arrived before a connection failed, then its end. `exception` tells of the failure.
+
+    asyncio drops those bytes, and with them the 413 of a server that answers an upload and resets.
+    """
+
+    def __init__(self, sock: socket.socket) -> None:
+        super().__init__()
+        self._sock = sock
+        self._failure: Exception | None = None
+
+    def set_exception(self, exc: Exception) -> None:
+        self._failure = exc
+        # The socket is closed only after this call. An error means that it holds no more.
+        with suppress(OSError):
+            while data := self._sock.recv(_READ_BYTES):
+                self.feed_data(data)
+        self.feed_eof()
+
+    def exception(self) -> Exception | None:
+        return self._failure
 
 
 async def dial(host: str, port: int) -> socket.socket:
@@ -39,4 +64,8 @@ async def open_connection(
     await pacer.enter()
     if local_addr:
         return await asyncio.open_connection(host, port, local_addr=local_addr)
-    return await asyncio.open_connection(sock=await dial(host, port))
+    sock = await dial(host, port)
+    loop = asyncio.get_running_loop()
+    reader = _ThoroughReader(sock)
+    transport, protocol = await loop.create_connection(lambda: asyncio.StreamReaderProtocol(reader), sock=sock)
+    return reader, asyncio.StreamWriter(transport, protocol, reader, loop)

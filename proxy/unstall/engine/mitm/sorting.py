@@ -1,0 +1,77 @@
+"""Tell what must be guarded from the traffic of an agent's other tools."""
+
+from enum import Enum, auto
+
+from mitmproxy import http
+from mitmproxy.proxy.context import Context
+from mitmproxy.proxy.mode_specs import ReverseMode, TransparentMode
+
+from unstall.dialects.classify import classify, is_responses_socket, may_be_model_call
+from unstall.engine.core import Engine
+
+_SMALL_BYTES = 1 << 20
+
+
+class Handling(Enum):
+    CONNECT = auto()
+    GUARDED = auto()
+    """It is read whole before it is sent, so that it can be classified and replayed."""
+    UPLOAD = auto()
+    """No model call, on a named host. Its body is sent as it comes, and its response is guarded."""
+    PLAIN = auto()
+    """It passes as through any proxy."""
+    UNSURE = auto()
+    """A model call's path on a host that nobody named. Its body decides."""
+
+
+def by_head(engine: Engine, context: Context, request: http.Request) -> Handling:
+    if request.method == "CONNECT":
+        return Handling.CONNECT
+    if opens_turns(request):
+        return Handling.GUARDED
+    named = _is_named(engine, context, request)
+    if may_be_model_call(request.method, request.path):
+        return Handling.GUARDED if named else Handling.UNSURE
+    if not named:
+        return Handling.PLAIN
+    # JSON can still say that it streams, or that it is MCP.
+    length = declared_length(request)
+    is_json = "json" in request.headers.get("content-type", "").lower()
+    fits = length is not None and length <= engine.settings.max_request_size
+    if fits and (is_json or is_small(request)) and "expect" not in request.headers:
+        return Handling.GUARDED
+    return Handling.UPLOAD
+
+
+def by_body(request: http.Request, body: bytes) -> Handling:
+    headers = {name.lower(): value for name, value in request.headers.items()}
+    call = classify(request.method, request.path, headers, body)
+    return Handling.GUARDED if call.generates or call.dialect.reader else Handling.PLAIN
+
+
+def opens_turns(request: http.Request) -> bool:
+    return request.headers.get("upgrade", "").lower() == "websocket" and is_responses_socket(request.path)
+
+
+def declared_length(message: http.Message) -> int | None:
+    """None for a chunked body."""
+    if "transfer-encoding" in message.headers:
+        return None
+    length = message.headers.get("content-length", "")[:20]
+    return int(length) if length.isascii() and length.isdigit() else 0
+
+
+def is_small(message: http.Message) -> bool:
+    length = declared_length(message)
+    return length is not None and length <= _SMALL_BYTES
+
+
+def _is_named(engine: Engine, context: Context, request: http.Request) -> bool:
+    if isinstance(context.client.proxy_mode, ReverseMode):
+        return True
+    # Only a request to a proxy names its host in its first line.
+    address = context.server.address
+    hosts = [request.host, address and address[0], context.client.sni]
+    if isinstance(context.client.proxy_mode, TransparentMode):
+        hosts.append(request.pretty_host)
+    return any(host and engine.destinations.is_named(host.lower()) for host in hosts)
