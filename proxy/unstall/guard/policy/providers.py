@@ -1,32 +1,23 @@
 """The providers' hosts, which are decrypted without being asked for, and their names in metrics."""
 
 import ipaddress
-import re
-from fnmatch import translate
+import tomllib
+from fnmatch import fnmatchcase
 from functools import lru_cache
+from pathlib import Path
 
-KNOWN_HOSTS = {
-    "openai": ("api.openai.com", "*.api.openai.com", "chatgpt.com"),
-    "anthropic": ("api.anthropic.com", "aws-external-anthropic.*.api.aws", "claude.googleapis.com"),
-    "google": ("generativelanguage.googleapis.com", "cloudcode-pa.googleapis.com"),
-    "vertex": ("aiplatform.googleapis.com", "*-aiplatform.googleapis.com", "aiplatform.*.rep.googleapis.com"),
-    "bedrock": ("bedrock-runtime.*.amazonaws.com", "bedrock-runtime-fips.*.amazonaws.com", "bedrock-mantle.*.api.aws"),
-    "azure": ("*.openai.azure.com", "*.services.ai.azure.com"),
-    "copilot": ("api.githubcopilot.com", "api.*.githubcopilot.com"),
-    "openrouter": ("openrouter.ai",),
-    "opencode": ("opencode.ai",),
-    "deepseek": ("api.deepseek.com",),
-    "groq": ("api.groq.com",),
-    "xai": ("api.x.ai",),
-    "mistral": ("api.mistral.ai",),
-}
-_PATTERNS = {name: re.compile("|".join(map(translate, globs))) for name, globs in KNOWN_HOSTS.items()}
+KNOWN_HOSTS: dict[str, list[str]] = tomllib.loads(Path(__file__).with_name("hosts.toml").read_text("utf-8"))
+"""Globs, by provider."""
+
+_PROVIDERS = {glob: name for name, globs in KNOWN_HOSTS.items() for glob in globs}
+_WILDCARDS = [glob for glob in _PROVIDERS if "*" in glob]
 _LOCAL_NAMES = ("localhost", "host.docker.internal", "host.containers.internal")
 
 
 @lru_cache(maxsize=1024)
 def known_provider(host: str) -> str | None:
-    return next((name for name, pattern in _PATTERNS.items() if pattern.match(host)), None)
+    matching = next((glob for glob in _WILDCARDS if fnmatchcase(host, glob)), host)
+    return _PROVIDERS.get(matching)
 
 
 def is_loopback(host: str) -> bool:
