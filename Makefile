@@ -29,7 +29,7 @@ agents: .venv/test.stamp
 
 # Every twin, alone and through unstall. They mostly wait, and each test runs its cases side by side.
 twins: .venv/test.stamp
-	$(BIN)/pytest tests/twins -m slow -n 3 --dist worksteal $(ARGS)
+	$(BIN)/pytest tests/twins tests/runner -m slow -n 3 --dist worksteal $(ARGS)
 
 bench: .venv/test.stamp
 	$(BIN)/python -m bench.compare $(ARGS)

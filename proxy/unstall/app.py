@@ -5,7 +5,7 @@ import gc
 import logging
 import os
 import signal
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,7 +42,9 @@ class Running:
 
 
 @asynccontextmanager
-async def running(settings: Settings, *readers: Callable[[Record], None]) -> AsyncIterator[Running]:
+async def running(
+    settings: Settings, *readers: Callable[[Record], None], environ: Mapping[str, str] = os.environ
+) -> AsyncIterator[Running]:
     """Run the whole proxy. mitmproxy keeps global state, so a process can run only one at a time."""
     internals.check()
     # After the check, since importing these would fail less clearly on a mitmproxy that does not fit.
@@ -53,9 +55,9 @@ async def running(settings: Settings, *readers: Callable[[Record], None]) -> Asy
     from unstall.engine.mitm.host import hosting
     from unstall.engine.net.chain import Chain
 
-    chain = Chain(settings.upstream_proxy, os.environ)
-    engine = Engine(settings, chain=chain, hosts=gateway_hosts(os.environ), standalone=True)
-    ca = authority.ensure(settings)
+    chain = Chain(settings.upstream_proxy, environ)
+    engine = Engine(settings, chain=chain, hosts=gateway_hosts(environ), standalone=True)
+    ca = authority.ensure(settings, environ)
     reporting = _reporting(engine)
     for reader in readers:
         reporting.subscribe(reader)

@@ -156,6 +156,7 @@ def test_gateways_in_the_agents_own_files(machine):
     machine.write(".codex/config.toml", '[model_providers.local]\nbase_url = "http://127.0.0.1:11434/v1"')
     found = machine.problems()
     assert "sets HTTPS_PROXY" in found
+    assert "only `unstall run -- codex` guards" in found
     assert "add --guard-host llm.test" in found
     assert "--reverse 127.0.0.1:PORT=http://127.0.0.1:11434" in found
     assert "planted" not in found

@@ -11,6 +11,8 @@ import jsonschema
 import psutil
 
 from tests.support.proxy import wait_until
+from unstall.runner.environment import launch
+from unstall.settings.values import Address
 
 DOCS = Path(__file__).parents[2] / "docs"
 SCHEMA = json.loads((DOCS / "result.schema.json").read_text())
@@ -94,3 +96,10 @@ class Workplace:
                         each.kill()
             with suppress(BrokenPipeError):
                 process.__exit__(None, None, None)
+
+
+def launched(planned, scratch):
+    """The command and its environment, were the proxy on port 1 and every listener on port 7."""
+    reverse = {listener.url: Address("127.0.0.1", 7) for listener in planned.settings.reverse}
+    listening = launch.Listening(Address("127.0.0.1", 1), reverse, Path("bundle.pem"))
+    return launch.prepare(planned, planned.start.arguments, listening, scratch)

@@ -18,6 +18,13 @@ DUMP = python("import json, os; print(json.dumps(dict(os.environ)))")
 CA_NAMES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "AWS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "CODEX_CA_CERTIFICATE")
 
 
+@pytest.fixture(autouse=True)
+def listen(place, idle_socket):
+    """Where `env` looks for a proxy, and finds none."""
+    place.env["UNSTALL_LISTEN"] = f"0.0.0.0:{idle_socket.getsockname()[1]}"
+    return f"127.0.0.1:{idle_socket.getsockname()[1]}"
+
+
 def no_proxy(environ, *guard_host):
     variables = proxy_variables(Settings(guard_host=guard_host), Address("127.0.0.1", 1), Path("b"), environ)
     assert variables["NO_PROXY"] == variables["no_proxy"]
@@ -72,13 +79,17 @@ def test_the_command_gets_the_proxy_its_password_and_one_bundle_with_the_users_c
 @pytest.mark.parametrize(
     ("program", "load"), [("sh", 'eval "$({})"'), ("bash", "eval $({})"), ("fish", "{} | source")], ids=lambda _: None
 )
-def test_env_is_safe_to_evaluate_whatever_its_values_hold(place, program, load):
+def test_env_is_safe_to_evaluate_whatever_its_values_hold_and_unset_undoes_it(place, listen, program, load):
     home = place.folder / "it's $(touch${IFS}oops);`touch` \\' \\\\ \"é\" (x)"
-    place.env["UNSTALL_HOME"] = str(home)
-    script = f"{load.format('unstall env --listen 0.0.0.0:9')}; {shlex.join(DUMP)}"
+    place.env |= {"UNSTALL_HOME": str(home), "NO_PROXY": "it's.test"}
+    dump = shlex.join(DUMP)
+    script = f"{dump}; {load.format('unstall env')}; {dump}; {load.format('unstall env --unset')}; {dump}; true"
     done = place.call([needs.program(program), "-c", script])
-    env = json.loads(done.stdout)
-    assert env["https_proxy"] == "http://127.0.0.1:9"
+    before, env, after = map(json.loads, done.stdout.splitlines())
+    assert after == before
+    (warning,) = done.stderr.splitlines()
+    assert f"no proxy answers at {listen}" in warning
+    assert env["https_proxy"] == f"http://{listen}"
     assert Path(env["SSL_CERT_FILE"]).is_relative_to(home)
     assert Path(env["SSL_CERT_FILE"]).is_file()
     assert not (place.folder / "oops").exists()

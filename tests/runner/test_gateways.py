@@ -4,9 +4,8 @@ import json
 
 import pytest
 
-from unstall.runner.environment import routes
-from unstall.settings.load import load
-from unstall.settings.values import Address
+from tests.runner.running import launched
+from unstall.agents import ollama
 
 OPENCODE = """{
   // "baseURL": "https://commented.test"
@@ -21,22 +20,6 @@ base_url = "https://llm.corp.test/v1"
 [mcp_servers.tools]
 base_url = "https://mcp.test"
 """
-
-
-@pytest.fixture
-def plan(tmp_path, monkeypatch):
-    (tmp_path / "project" / "deep").mkdir(parents=True)
-    monkeypatch.chdir(tmp_path / "project" / "deep")
-
-    def planned(files=(), env=(), command=("agent",), **flags):
-        for name, text in dict(files).items():
-            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-            (tmp_path / name).write_text(text)
-        environ = {"HOME": str(tmp_path / "home")} | {k: v.replace("TMP", str(tmp_path)) for k, v in dict(env).items()}
-        (tmp_path / "unstall.toml").touch()
-        return routes.plan(load(flags | {"config": tmp_path / "unstall.toml"}, environ), command, environ)
-
-    return planned
 
 
 def opencode(url):
@@ -74,13 +57,24 @@ def test_a_broken_config_is_named_and_the_others_are_still_read(plan, caplog, te
 
 def test_a_config_can_take_its_url_from_a_variable(plan):
     assert plan(opencode("{env:LLM}/v1"), {"LLM": "https://llm.test"}).settings.guard_host == ("llm.test",)
-    assert not plan(opencode("{env:LLM_BASE_URL}"), {"LLM_BASE_URL": "http://localhost:4000"}).notes
+    assert not plan(opencode("{env:LLM_BASE_URL}"), {"LLM_BASE_URL": "http://localhost:4000"}, ["opencode"]).notes
 
 
-def test_a_loopback_url_in_a_config_gets_advice_until_it_is_followed(plan):
-    (note,) = plan(opencode("http://localhost:11434/v1")).notes
-    assert "--reverse 127.0.0.1:11435=http://localhost:11434 and put http://127.0.0.1:11435/v1" in note
-    assert not plan(opencode("http://127.0.0.1:11435/v1"), reverse=["127.0.0.1:11435=http://localhost:11434"]).notes
+def test_a_loopback_url_in_a_config_is_overridden_unless_it_is_our_listener(plan, tmp_path):
+    planned = plan(opencode("http://localhost:11434/v1"), {"OPENCODE_CONFIG_CONTENT": '{"model": "m",}'}, ["opencode"])
+    inline = json.loads(launched(planned, tmp_path).environ["OPENCODE_CONFIG_CONTENT"])
+    assert inline == {"model": "m", "provider": {"mine": {"options": {"baseURL": "http://127.0.0.1:7/v1"}}}}
+    reverse = ["127.0.0.1:11435=http://localhost:11434"]
+    assert not plan(opencode("http://127.0.0.1:11435/v1"), command=["opencode"], reverse=reverse).local_urls
+
+
+def test_ollama_on_its_default_port_is_guarded_while_it_runs(plan, idle_socket):
+    assert not plan().local_variables
+    idle_socket.listen()
+    assert set(plan().local_variables) == {"OLLAMA_HOST", "OLLAMA_API_BASE"}
+    assert set(plan(env={"OLLAMA_HOST": "gpu.test"}).local_variables) == {"OLLAMA_API_BASE"}
+    assert not plan(command=["ollama", "launch", "opencode"]).local_variables
+    assert set(plan({"project/.env": "OLLAMA_API_BASE=http://gpu.test"}).local_variables) == {"OLLAMA_HOST"}
 
 
 @pytest.mark.parametrize(
@@ -89,15 +83,17 @@ def test_a_loopback_url_in_a_config_gets_advice_until_it_is_followed(plan):
         ("OPENAI_BASE_URL", "http://127.0.0.1:4000/v1", "http://127.0.0.1:4000", "http://127.0.0.1:7/v1"),
         ("X_API_BASE", "https://u:p@localhost/a/?b=c", "https://localhost:443", "http://u:p@127.0.0.1:7/a/?b=c"),
         ("X_BASE_URL", "http://[::1]:4000", "http://[::1]:4000", "http://127.0.0.1:7"),
-        ("OLLAMA_HOST", "0.0.0.0", "http://127.0.0.1:11434", "http://127.0.0.1:7"),
+        ("OLLAMA_HOST", "0.0.0.0", "http://127.0.0.1:PORT", "http://127.0.0.1:7"),
         ("OLLAMA_HOST", ":9000", "http://127.0.0.1:9000", "http://127.0.0.1:7"),
         ("OLLAMA_HOST", "localhost:9000/path", "http://localhost:9000", "http://127.0.0.1:7/path"),
     ],
 )
-def test_a_loopback_variable_is_pointed_at_a_listener_and_keeps_the_rest(plan, name, value, origin, rewritten):
+def test_a_loopback_variable_is_pointed_at_a_listener_and_keeps_the_rest(
+    plan, tmp_path, name, value, origin, rewritten
+):
     planned = plan(env={name: value})
-    assert [listener.url for listener in planned.settings.reverse] == [origin]
-    assert planned.rewritten({origin: Address("127.0.0.1", 7)}) == {name: rewritten}
+    assert [listener.url for listener in planned.settings.reverse] == [origin.replace("PORT", str(ollama.PORT))]
+    assert launched(planned, tmp_path).environ[name] == rewritten
 
 
 @pytest.mark.parametrize(
@@ -109,7 +105,7 @@ def test_a_loopback_variable_is_pointed_at_a_listener_and_keeps_the_rest(plan, n
     ],
 )
 def test_other_variables_are_left_alone(plan, given):
-    assert not plan(**given).local
+    assert not plan(**given).local_variables
 
 
 def test_only_a_flag_gives_a_run_a_fixed_port(plan):

@@ -8,8 +8,9 @@ import pytest
 
 from tests.runner.running import checked
 from tests.support import agents
+from unstall.agents import table
+from unstall.agents.opencode import with_standalone
 from unstall.rehearsal.replies import TEXT, Reply
-from unstall.runner.opencode import with_standalone
 
 
 @pytest.mark.parametrize(("series", "flags", "code"), [("1.18", [], 0), ("1.19", ["--strict"], 77)])
@@ -42,11 +43,11 @@ def test_the_real_opencode_carrying_on_after_a_denial_is_ok(real_hosts, tmp_path
         ("opencode run --standalone hi", None),
         ("opencode --server=http://localhost:1", None),
         ("opencode --print-logs serve", None),
-        ("claude -p opencode", None),
     ],
 )
-def test_only_a_conversation_with_no_chosen_server_is_made_standalone(given, expected):
-    assert with_standalone(given.split()) == (expected and expected.split())
+def test_only_a_conversation_with_no_chosen_server_is_made_standalone(given, expected, tmp_path):
+    _, start = table.recognise(given.split(), {}, tmp_path)
+    assert with_standalone(start) == (expected and expected.split()[1:])
 
 
 def services(launch):

@@ -4,9 +4,13 @@ from typing import NamedTuple
 
 import pytest
 
+from tests.report.making import request
 from tests.runner.running import AGENT, shell
+from unstall.dialects.base import Category
+from unstall.records.lifecycle import Finished
 from unstall.rehearsal.replies import Reply
 from unstall.rehearsal.script import Head, Script
+from unstall.runner.result import RunEnd
 
 RETRYABLE, FAILED = "PROVIDER_RETRYABLE: ", "PROVIDER_FAILED: "
 OK, STALL = Reply(), Reply("silence")
@@ -59,15 +63,16 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("strict", [False, True], ids=["plain", "strict"])
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
-def test_each_ending_has_its_outcome_exit_code_and_line(place, fake, case, strict):
+def test_each_ending_has_its_outcome_exit_code_and_line(place, fake, case):
     fake.queue(*case.replies)
-    done = place.run([*AGENT, *case.agent.split()], "--idle-timeout", "1", *(["--strict"] if strict else []))
+    done = place.run([*AGENT, *case.agent.split()], "--idle-timeout", "1", "--strict")
 
     result = place.result
     assert (result["outcome"], result["category"]) == (case.outcome, case.category), done.stderr
-    assert done.returncode == result["exit_code"] == (case.strict_exit_code if strict else case.exit_code)
+    assert done.returncode == result["exit_code"] == case.strict_exit_code
+    failure = case.category and Finished(request=request(), at=0, outcome="aborted", category=Category(case.category))
+    assert RunEnd(result["command_exit_code"], failure).exit_code(strict=False) == case.exit_code
     assert result["retryable"] is (case.line == RETRYABLE)
     assert len(fake.requests) == len(case.replies)
     if case.line:
@@ -95,6 +100,7 @@ def test_the_result_counts_what_passed_and_names_the_failed_request(place, fake)
         "requests": 3,
         "stalls": 1,
         "rescued": 1,
+        "hedges": 0,
         "input_tokens": 111,
         "output_tokens": 12,
         "models": ["m"],

@@ -5,18 +5,11 @@ import shlex
 
 import pytest
 
-from tests.report.making import request
 from tests.runner.running import AGENT, UNSTALL, checked, python, shell, until
 from tests.support.netns import isolated
-from unstall.records.lifecycle import Started, Tunnelled
 from unstall.rehearsal.provider import Provider
 from unstall.rehearsal.replies import TEXT, Reply
 from unstall.rehearsal.script import Head, Script
-from unstall.report.store import Store
-from unstall.runner.environment.local_servers import FREE_PORT
-from unstall.runner.messages import bypass
-from unstall.settings.model import Settings
-from unstall.settings.values import Reverse
 
 ONE_CALL = (*AGENT, "auto", "main")
 BYPASSED = "no provider request passed through"
@@ -60,8 +53,8 @@ def test_the_ollama_sdk_is_guarded_through_its_own_variable(place):
 @pytest.mark.parametrize("flags", [[], ["--token", "p@ss word"]])
 def test_a_provider_is_guarded_though_no_proxy_names_it(remote, place, flags):
     place.env["NO_PROXY"] = ".openai.com"
-    assert place.run(ONE_CALL, *flags).stdout == "whole\n"
-    assert place.result["requests"] == 1
+    assert place.run(ONE_CALL, "--require-guarded", *flags).stdout == "whole\n"
+    assert (place.result["requests"], place.result["outcome"]) == (1, "ok")
 
 
 def test_an_unknown_gateway_is_named_with_its_fix_and_an_agents_config_makes_it_known(remote, place):
@@ -83,39 +76,28 @@ def test_a_client_that_does_not_trust_us_is_told_the_fix(remote, place):
     assert "api.openai.com did not trust unstall's CA" in done.stderr
 
 
-def test_a_command_that_ignores_the_proxy_is_told_the_likely_causes(place):
-    done = place.run(["true"])
-    assert (done.returncode, done.stdout) == (0, "")
-    assert all(words in done.stderr for words in (BYPASSED, "Node before 22.21", "--standalone"))
+@pytest.mark.parametrize(
+    ("command", "flags", "outcome", "code"),
+    [
+        (["true"], ["--strict"], "ok", 0),
+        (["true"], ["--require-guarded"], "unguarded", 78),
+        (["no-such-program"], ["--require-guarded"], "command_failed", 127),
+    ],
+)
+def test_a_run_with_no_model_call_fails_only_on_request(place, command, flags, outcome, code):
+    done = place.run(command, *flags)
+    assert (done.returncode, done.stdout, place.result["outcome"]) == (code, "", outcome)
+    assert (BYPASSED in done.stderr) is (command == ["true"])
+    assert done.stderr.splitlines()[-1].startswith("UNGUARDED: ") is (code == 78)
 
 
 def test_a_download_over_plain_http_is_no_provider_request_and_its_404_no_warning(place):
     with Provider(Script([Head(404, {"content-length": "0"})]), tls=False) as mirror:
         fetch = f"import httpx, os; httpx.get('{mirror.url}/simple/', proxy=os.environ['HTTP_PROXY'], trust_env=False)"
         done = place.run(python(fetch), "--strict")
-    assert (done.returncode, place.result["requests"]) == (0, 1)
+    assert (done.returncode, place.result["requests"]) == (0, 0)
     assert BYPASSED in done.stderr
     assert "provider error" not in done.stderr
-
-
-@pytest.mark.parametrize(
-    ("call", "tunnelled", "bypassed"),
-    [
-        ({"model": "embedder"}, True, False),
-        ({}, False, False),
-        ({}, True, True),
-        ({"host": "llm.corp.test"}, False, False),
-        ({"host": "127.0.0.1"}, False, False),
-        ({"host": "mirror.test"}, False, True),
-    ],
-)
-def test_which_calls_that_generate_nothing_show_that_the_provider_was_reached(tmp_path, call, tunnelled, bypassed):
-    store = Store()
-    store.on_record(Started(request=request(**{"generates": False, "model": None} | call)))
-    if tunnelled:
-        store.on_record(Tunnelled(host="elsewhere.test", port=443))
-    settings = Settings(guard_host=("*.corp.test",), reverse=(Reverse(FREE_PORT, "http://127.0.0.1:4000"),))
-    assert bool(bypass(store.totals, settings, ["true"], tmp_path)) is bypassed
 
 
 def test_a_json_log_stays_json(place):
@@ -123,11 +105,21 @@ def test_a_json_log_stays_json(place):
     assert any(BYPASSED in str(event) for event in list(map(json.loads, lines)))
 
 
-def test_a_run_inside_a_run_guards_each_stream_once(remote, place):
+def test_a_run_inside_a_run_guards_each_stream_once_and_passes_its_outcome_on(remote, place):
     remote.default = Reply("cut", at="preamble")
-    done = place.run([*UNSTALL, "run", "--emit-result", "--", *ONE_CALL])
+    inner = shlex.join([*UNSTALL, "run", "--emit-result", "--", *ONE_CALL])
+    done = place.run(shell(f"{inner} || exit 1"), "--require-guarded")
     assert checked(done.stdout.splitlines()[-1])["category"] == "stall"
-    assert (done.returncode, len(remote.requests), place.result["requests"]) == (75, 2, 0)
+    assert (done.returncode, len(remote.requests), place.result["requests"]) == (75, 2, 1)
+    assert [place.result[key] for key in ("category", "provider", "command_exit_code")] == ["stall", "openai", 1]
+    assert BYPASSED not in done.stderr
+
+
+def test_an_inner_runs_failure_does_not_count_once_the_command_has_gone_on(remote, place):
+    remote.queue(Reply(error="overloaded"))
+    place.run(shell(f"unstall run -- {shlex.join(ONE_CALL)}; {shlex.join(ONE_CALL)}"), "--strict")
+    assert [place.result[key] for key in ("outcome", "exit_code", "requests")] == ["ok", 0, 2]
+    assert not list(place.folder.glob("unstall/private/scratch-*"))
 
 
 def test_a_run_works_where_env_is_in_force_and_serve_is_not_running(remote, place):
@@ -148,7 +140,7 @@ def test_the_users_own_proxy_is_chained_to_but_for_their_no_proxy(remote, place,
 def test_env_sends_a_shells_programs_through_serve(remote, place, start_proxy):
     served = start_proxy("--upstream-ca", remote.ca_file, "--home", place.env["UNSTALL_HOME"])
     done = place.call(shell(f'eval "$(unstall env --listen {served.address})"; {shlex.join(ONE_CALL)}'))
-    assert done.stdout == "whole\n"
+    assert (done.stdout, done.stderr) == ("whole\n", "")
     assert until(lambda: served.metric("unstall_requests_total", outcome="ok")) == 1
 
 

@@ -1,5 +1,6 @@
 """`unstall run`"""
 
+import dataclasses
 from typing import Annotated
 
 import typer
@@ -11,6 +12,7 @@ from unstall.settings.model import SPECS, Settings
 from unstall.settings.parse import parse_value
 
 PANEL = "Result"
+MAX_NAME_CHARS = 64
 
 
 def register(app: typer.Typer) -> None:
@@ -31,6 +33,13 @@ def run(
     strict: Annotated[
         bool, typer.Option("--strict", help="Turn a misleading exit 0 into 75, 69 or 77.", rich_help_panel=PANEL)
     ] = False,
+    require_guarded: Annotated[
+        bool, typer.Option("--require-guarded", help="Exit 78 if no model call passed through.", rich_help_panel=PANEL)
+    ] = False,
+    name: Annotated[
+        str | None,
+        typer.Option("--name", metavar="NAME", help="What to call the agent in reports.", rich_help_panel=PANEL),
+    ] = None,
     retries: Annotated[
         str,
         typer.Option(
@@ -47,10 +56,26 @@ def run(
     if not command:
         raise SetupError("name the command to run, as in: unstall run -- opencode")
     more_runs = parse_value(values.count, retries, "--retries")
+    if name is not None:
+        settings = dataclasses.replace(settings, agent_name=parse_value(_agent_name, name, "--name"))
 
     from unstall.runner import job
     from unstall.runner.files import ResultFile
 
     result_file = None if result is None else ResultFile(result)
-    asked = job.Job(command=command, result_file=result_file, emit_result=emit_result, strict=strict, retries=more_runs)
+    asked = job.Job(
+        command=command,
+        result_file=result_file,
+        emit_result=emit_result,
+        strict=strict,
+        require_guarded=require_guarded,
+        retries=more_runs,
+    )
     raise typer.Exit(job.run(asked, settings))
+
+
+def _agent_name(value: str) -> str:
+    name = value.strip()
+    if not name or not name.isprintable() or len(name) > MAX_NAME_CHARS:
+        raise ValueError(f"use 1 to {MAX_NAME_CHARS} printable characters")
+    return name

@@ -5,7 +5,7 @@ import socket
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
-from unstall.admin.registry import Entry
+from unstall.admin.registry import Registration
 from unstall.ca import authority, roots
 from unstall.ca import home as layout
 from unstall.doctor.finding import Finding, Level, failure
@@ -78,7 +78,7 @@ def check_database(settings: Settings) -> Iterator[Finding]:
         yield Finding("database", Level.FAIL, f"{database.path} is damaged", "move it away and a new one is made")
 
 
-def check_ports(settings: Settings, running: Sequence[Entry]) -> Iterator[Finding]:
+def check_ports(settings: Settings, running: Sequence[Registration]) -> Iterator[Finding]:
     listeners = [("--listen", settings.listen), ("--admin", settings.admin)]
     listeners += [("--reverse", reverse.listen) for reverse in settings.reverse]
     listeners += [("--transparent", settings.transparent)] if settings.transparent else []

@@ -7,13 +7,14 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from unstall import no_proxy
-from unstall.admin.registry import Entry
+from unstall.admin.registry import Registration
 from unstall.ca import home as layout
 from unstall.ca.roots import from_pem
 from unstall.ca.variables import CA_VARIABLES, needed
 from unstall.doctor.finding import Finding, Level
 from unstall.runner.environment.inherited import UNDO_VARIABLE
 from unstall.runner.environment.variables import LOOPBACK_NAMES, proxy_variables
+from unstall.runner.nesting import OUTER_VARIABLE
 from unstall.settings import values
 from unstall.settings.model import SPECS, Settings, variable_name
 from unstall.settings.values import Address
@@ -22,9 +23,12 @@ CHECK = "variables"
 _EXPORT = 'run eval "$(unstall env)"'
 
 
-def check_variables(settings: Settings, environ: Mapping[str, str], running: Sequence[Entry]) -> Iterator[Finding]:
+def check_variables(
+    settings: Settings, environ: Mapping[str, str], running: Sequence[Registration]
+) -> Iterator[Finding]:
     yield from _misspelt(environ)
-    upper, lower = environ.get("HTTPS_PROXY"), environ.get("https_proxy")
+    upper = environ.get("HTTPS_PROXY")
+    lower = environ.get("https_proxy")
     if upper and lower and upper != lower:
         message = "HTTPS_PROXY and https_proxy differ, and clients disagree on which one wins"
         yield Finding(CHECK, Level.WARN, message, "give both the same value")
@@ -61,7 +65,7 @@ def _address(url: str) -> Address | None:
 
 
 def _misspelt(environ: Mapping[str, str]) -> Iterator[Finding]:
-    known = [*map(variable_name, SPECS), "UNSTALL_CONFIG", UNDO_VARIABLE]
+    known = [*map(variable_name, SPECS), "UNSTALL_CONFIG", UNDO_VARIABLE, OUTER_VARIABLE]
     for name in environ:
         if name.startswith("UNSTALL_") and name not in known and (close := get_close_matches(name, known, 1, 0.85)):
             yield Finding(CHECK, Level.WARN, f"{name} is not a setting", f"rename it to {close[0]}")

@@ -2,18 +2,21 @@
 
 import logging
 import os
+import threading
 from contextlib import suppress
 from pathlib import Path
 
 from unstall.report import log as logs
-from unstall.report.text import escape
 from unstall.runner import files
 from unstall.runner.process.output import STDOUT, write_all
 from unstall.settings.model import Settings
+from unstall.text import scrub
 
 log = logging.getLogger(__name__)
 
 STDERR = 2
+# A reader that takes no line for this long has stopped, and the exit code must not wait for it.
+STUCK_SECONDS = 1.5
 
 
 class Console:
@@ -22,6 +25,7 @@ class Console:
         self._own_file = self.terminal and not settings.log_file
         self._file = files.new_log_file(settings.home) if self._own_file else settings.log_file
         self._json = settings.log_format == "json" and not self._file
+        self._stuck = False
         logs.configure(settings.log_format, self._file)
 
     def say(self, message: str) -> None:
@@ -53,12 +57,23 @@ class Console:
             self.say(f"cannot add the result to stdout: {error.strerror}")
 
     def _line(self, text: str) -> None:
+        if self._stuck:
+            return
         logs.flush()
-        # After a hang-up there is nowhere left to say anything.
-        with suppress(OSError):
-            write_all(STDERR, f"{escape(text)}\n".encode())
+        writer = threading.Thread(target=_write_line, args=(text,), name="stderr", daemon=True)
+        writer.start()
+        writer.join(STUCK_SECONDS)
+        self._stuck = writer.is_alive()
 
     def close_log(self) -> Path | None:
         """The log file, unless it was ours and nothing was written to it."""
         logs.flush()
-        return None if self._file and self._own_file and files.drop_if_empty(self._file) else self._file
+        if self._file and self._own_file and files.drop_if_empty(self._file):
+            return None
+        return self._file
+
+
+def _write_line(text: str) -> None:
+    # After a hang-up there is nowhere left to say anything.
+    with suppress(OSError):
+        write_all(STDERR, f"{scrub(text)}\n".encode())

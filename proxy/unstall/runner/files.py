@@ -1,15 +1,19 @@
-"""The files of a run: its result and its log."""
+"""The files of a run: its result, its log and its scratch folder."""
 
 import os
+import shutil
 import tempfile
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from unstall.ca import home
 from unstall.errors import SetupError
 
 KEPT_LOGS = 20
+# A process id alone does not show that a run has gone: containers can share a home.
+ABANDONED_SECONDS = 86400
 
 
 class ResultFile:
@@ -60,9 +64,24 @@ def new_log_file(home_folder: Path) -> Path:
     return folder / f"run-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{os.getpid()}.log"
 
 
-def _in_use(log: Path) -> bool:
+@contextmanager
+def scratch_folder(home_folder: Path) -> Iterator[Path]:
+    """For the files that only this run needs. Those of a run that was killed go with a later one."""
+    private = home.private_folder(home_folder).absolute()
+    for old in private.glob("scratch-*"):
+        with suppress(FileNotFoundError):
+            if not _in_use(old) and time.time() - old.stat().st_mtime > ABANDONED_SECONDS:
+                shutil.rmtree(old, ignore_errors=True)
+    with home.using(home_folder):
+        folder = tempfile.TemporaryDirectory(f"-{os.getpid()}", "scratch-", private, ignore_cleanup_errors=True)
+    with folder as name:
+        yield Path(name)
+
+
+def _in_use(path: Path) -> bool:
+    """Its name ends with its run's process id."""
     try:
-        os.kill(int(log.stem.rpartition("-")[2]), 0)
+        os.kill(int(path.stem.rpartition("-")[2]), 0)
     except (OSError, ValueError, OverflowError):
         return False
     return True

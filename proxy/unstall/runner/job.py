@@ -6,18 +6,21 @@ import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import msgspec
 from msgspec import UNSET
 
-from unstall.report.store import Store
-from unstall.runner import messages, opencode
+from unstall.agents.opencode import Opencode
+from unstall.runner import files, hints, messages, nesting, tally
 from unstall.runner.console import Console
-from unstall.runner.environment import inherited, routes, variables
+from unstall.runner.environment import inherited, launch, routes
 from unstall.runner.files import ResultFile
-from unstall.runner.process.supervisor import supervising
+from unstall.runner.process import opencode_service
+from unstall.runner.process.supervisor import Supervisor, supervising
 from unstall.runner.result import Result, RunEnd
 from unstall.runner.runs import Runs
+from unstall.runner.tally import Counts, Tally
 from unstall.settings.model import Settings, variable_name
 
 DELIVERY_SECONDS = 5.0
@@ -29,7 +32,19 @@ class Job:
     result_file: ResultFile | None = None
     emit_result: bool = False
     strict: bool = False
+    require_guarded: bool = False
     retries: int = 0
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Done:
+    """What is known once the proxy has stopped."""
+
+    ending: RunEnd
+    runs: Runs
+    counts: Counts
+    undelivered: int
+    hints: Sequence[str]
 
 
 def run(job: Job, settings: Settings) -> int:
@@ -44,69 +59,107 @@ def run(job: Job, settings: Settings) -> int:
 async def _run(job: Job, settings: Settings, console: Console) -> int:
     began = time.monotonic()
     async with supervising() as supervisor:
-        asking = opencode.private_command(job.command)
-        # Most of our start-up time goes here, so signals are being taken by now.
-        from unstall import app
-
-        plan = routes.plan(settings, job.command, os.environ)
+        plan = routes.plan(settings, job.command, dict(os.environ))
         for note in plan.notes:
             console.say(note)
-        async with app.running(plan.settings) as proxy:
-            changes = variables.proxy_variables(plan.settings, proxy.proxy, proxy.authority.bundle, os.environ)
-            changes |= plan.rewritten(proxy.reverse)
-            environ = {**os.environ, **inherited.undoable(changes, os.environ)}
-            store = proxy.reporting.store
-            runs = Runs(supervisor, console, store, proxy.live, copy_stdout=job.emit_result)
-            if (command := await asking) != job.command:
-                console.say(f"added {opencode.STANDALONE}: opencode's shared background service cannot be guarded.")
-            ending = await runs.until_settled(command, environ, job.retries)
-            used_opencode = "opencode" in " ".join([*command, *(row.agent for row in store.rows())])
-            if used_opencode and await opencode.end_service(changes["HTTPS_PROXY"]):
-                console.say("stopped the opencode service that this run started, as it would hang without our proxy.")
-            undelivered = await proxy.reporting.notifier.finish(DELIVERY_SECONDS)
+        with files.scratch_folder(settings.home) as scratch:
+            done = await _behind_proxy(job, plan, supervisor, console, scratch)
 
+        ending = done.ending
         if ending.retryable and supervisor.interrupt:
             # It came during the deliveries. A 75 would have the caller start again after being told to stop.
             ending = RunEnd(ending.code, signal=supervisor.interrupt.number, running=False)
-        result = _result(job, ending, runs, store, undelivered, time.monotonic() - began)
-        line = msgspec.json.encode(result) + b"\n"
-        if job.result_file:
-            _save(line, job.result_file, console)
-        log_file = console.close_log()
-        if console.terminal and (result.requests or log_file):
-            console.say(messages.summary(result, log_file))
-        if runs.started:
-            for note in messages.bypass(store.totals, plan.settings, job.command, proxy.authority.cert):
-                console.say(note)
-        if undelivered:
-            console.say(messages.undelivered(undelivered))
-        last_line = messages.last_line(result, ending.cause) if ending.cause else None
-        console.finish(last_line, line if job.emit_result and not runs.stdout_stuck else None)
-        return result.exit_code
+        if job.require_guarded and done.runs.started and not done.counts.model_requests:
+            ending = ending._replace(unguarded=True)
+        return _report(job, dataclasses.replace(done, ending=ending), console, time.monotonic() - began)
 
 
-def _result(job: Job, ending: RunEnd, runs: Runs, store: Store, undelivered: int, seconds: float) -> Result:
-    totals, cause = store.totals, ending.cause
-    return Result(
+async def _behind_proxy(
+    job: Job, plan: routes.Routes, supervisor: Supervisor, console: Console, scratch: Path
+) -> _Done:
+    # Asking the agent overlaps the import, where most of our start-up time goes. Signals are being taken by now.
+    asking = asyncio.get_running_loop().run_in_executor(None, launch.standalone_arguments, plan)
+    from unstall import app
+
+    async with app.running(plan.settings, environ=plan.environ) as proxy:
+        arguments = await asking
+        if arguments and plan.agent:
+            flag = plan.agent.standalone_flag
+            console.say(f"added {flag}: {plan.agent.name}'s shared background service cannot be guarded.")
+        listening = launch.Listening(proxy.proxy, proxy.reverse, proxy.authority.bundle)
+        command, environ = launch.prepare(plan, arguments or plan.start.arguments, listening, scratch)
+        inner = nesting.InnerRuns(scratch)
+        environ[nesting.OUTER_VARIABLE] = str(inner.file)
+
+        store = proxy.reporting.store
+        counting = Tally(store)
+        proxy.reporting.subscribe(counting.on_record)
+        runs = Runs(supervisor, console, store, proxy.live, counting, inner, copy_stdout=job.emit_result)
+        ending = await runs.until_settled(command, environ, job.retries)
+
+        names = [*command, *counting.clients, *(row.agent for row in store.rows())]
+        if Opencode.name in " ".join(names) and await opencode_service.end(environ["HTTPS_PROXY"]):
+            console.say("stopped the opencode service that this run started, as it would hang without our proxy.")
+        proxy.reporting.database.hurry()
+        undelivered = await proxy.reporting.notifier.finish(DELIVERY_SECONDS)
+
+    inner_counts = tally.added(each.counts for each in inner.ended)
+    bypass = hints.bypass(store.totals, plan, proxy.authority.cert, inner_requests=inner_counts.model_requests)
+    counts = tally.added([counting.counts(), inner_counts])
+    return _Done(ending=ending, runs=runs, counts=counts, undelivered=undelivered, hints=bypass)
+
+
+def _report(job: Job, done: _Done, console: Console, seconds: float) -> int:
+    result = _result(job, done, seconds)
+    line = msgspec.json.encode(result) + b"\n"
+    if job.result_file:
+        _save(line, job.result_file, console)
+    ending = done.ending
+    inner = nesting.InnerRun(
+        at=time.time(),
+        counts=done.counts,
+        failure=ending.failure,
+        denied=ending.denied,
+        denied_tools=result.denied_tools,
+    )
+    nesting.tell_outer(inner, os.environ)
+
+    log_file = console.close_log()
+    if console.terminal and (result.requests or log_file):
+        console.say(messages.summary(done.counts, log_file))
+    if done.runs.started:
+        for hint in done.hints:
+            console.say(hint)
+    if done.undelivered:
+        console.say(messages.undelivered(done.undelivered))
+    emit = job.emit_result and not done.runs.stdout_stuck
+    console.finish(messages.last_line(ending), line if emit else None)
+    return result.exit_code
+
+
+def _result(job: Job, done: _Done, seconds: float) -> Result:
+    ending = done.ending
+    counts = done.counts
+    result = Result(
         outcome=ending.outcome,
         retryable=ending.retryable,
         category=ending.category,
         exit_code=ending.exit_code(strict=job.strict),
         command_exit_code=ending.code,
-        runs=runs.count,
-        requests=totals.requests,
-        stalls=totals.stalls,
-        rescued=totals.rescued,
-        input_tokens=totals.input_tokens,
-        output_tokens=totals.output_tokens,
-        models=store.models(),
-        denied_tools=runs.denied_tools,
-        undelivered=undelivered,
+        runs=done.runs.count,
+        requests=counts.requests,
+        stalls=counts.stalls,
+        rescued=counts.rescued,
+        hedges=counts.hedges,
+        input_tokens=counts.input_tokens,
+        output_tokens=counts.output_tokens,
+        models=counts.models,
+        denied_tools=done.runs.denied_tools,
+        undelivered=done.undelivered,
         duration_seconds=round(seconds, 3),
-        provider=cause.request.provider if cause else UNSET,
-        provider_request_id=cause.provider_request_id if cause and cause.provider_request_id else UNSET,
-        retry_after_seconds=cause.retry_after_seconds if cause and cause.retry_after_seconds is not None else UNSET,
+        fallbacks=counts.fallbacks or UNSET,
     )
+    return result.blaming(ending.cause) if ending.cause else result
 
 
 def _save(line: bytes, file: ResultFile, console: Console) -> None:

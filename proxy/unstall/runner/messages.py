@@ -1,90 +1,66 @@
 """What `run` says on stderr once the command has ended."""
 
-from collections import Counter
-from collections.abc import Sequence
-from fnmatch import fnmatchcase
 from pathlib import Path
-from urllib.parse import urlsplit
 
-from unstall.guard.policy.providers import known_provider
+from unstall.dialects.base import Category
 from unstall.records.lifecycle import Finished
-from unstall.report.status import Totals
 from unstall.report.text import duration
-from unstall.runner.result import Result
-from unstall.settings.model import Settings
-
-MAX_HOSTS_SHOWN = 8
-
-_NODE = (
-    "Node before 22.21 ignores the proxy variables, as does aiohttp without trust_env=True: upgrade, "
-    "or add --reverse 127.0.0.1:PORT=https://PROVIDER and make http://127.0.0.1:PORT the program's base URL."
-)
-_OPENCODE = "opencode's shared background service makes its calls outside this run: give opencode --standalone."
+from unstall.runner.result import RunEnd, RunOutcome
+from unstall.runner.tally import Counts
 
 
 def describe(failure: Finished) -> str:
     """Such as: rate_limit from openai (model gpt-5, HTTP 429, retry after 20s)"""
-    request, wait = failure.request, failure.retry_after_seconds
-    details = [
-        failure.kind if failure.category == "stall" else None,
-        request.model and f"model {request.model}",
-        f"HTTP {failure.status}" if failure.status and failure.status >= 400 else None,
-        failure.error_code,
-        failure.provider_request_id and f"request id {failure.provider_request_id}",
-        f"retry after {duration(wait)}" if wait else None,
-    ]
-    known = ", ".join(detail for detail in details if detail)
-    return f"{failure.category or 'unknown'} from {request.provider}" + (f" ({known})" if known else "")
+    request = failure.request
+    details = []
+    if failure.category is Category.STALL and failure.kind:
+        details.append(str(failure.kind))
+    if request.model:
+        details.append(f"model {request.model}")
+    if failure.status and failure.status >= 400:
+        details.append(f"HTTP {failure.status}")
+    if failure.error_code:
+        details.append(failure.error_code)
+    if failure.provider_request_id:
+        details.append(f"request id {failure.provider_request_id}")
+    if failure.retry_after_seconds:
+        details.append(f"retry after {duration(failure.retry_after_seconds)}")
+    what = f"{failure.category or Category.UNKNOWN} from {request.provider}"
+    return f"{what} ({', '.join(details)})" if details else what
 
 
-def last_line(result: Result, failure: Finished) -> str:
-    return f"{'PROVIDER_RETRYABLE' if result.retryable else 'PROVIDER_FAILED'}: {describe(failure)}"
+def last_line(ending: RunEnd) -> str | None:
+    """The line that wrappers look for."""
+    if ending.cause:
+        label = "PROVIDER_RETRYABLE" if ending.retryable else "PROVIDER_FAILED"
+        return f"{label}: {describe(ending.cause)}"
+    if ending.outcome is RunOutcome.PROXY_FAILED:
+        return "PROXY_FAILED: unstall itself could not pass a request on, and the provider is not to blame; see its log"
+    if ending.outcome is RunOutcome.UNGUARDED:
+        return "UNGUARDED: no model call passed through unstall, which --require-guarded asks for"
+    return None
 
 
-def summary(result: Result, log_file: Path | None) -> str:
-    counts = f"{_count(result.requests, 'request')}, {_count(result.stalls, 'stall')}, {result.rescued} rescued"
-    return f"{counts}; log: {log_file}" if log_file else counts
+def summary(counts: Counts, log_file: Path | None) -> str:
+    """Such as: 9 requests, 2 stalls, 1 rescued by a hedge, 1 recovered by the agent's retry"""
+    parts = [_count(counts.requests, "request"), _count(counts.stalls, "stall")]
+    ends = {
+        "rescued": counts.rescued - counts.rescued_by_hedge,
+        "rescued by a hedge": counts.rescued_by_hedge,
+        "recovered by the agent's retry": counts.retried_by_agent,
+        "not recovered": counts.unrecovered,
+    }
+    parts += [f"{number} {end}" for end, number in ends.items() if number]
+    line = ", ".join(parts)
+    for used in counts.fallbacks:
+        line += f"; the fallback {used.model or 'model'} at {used.host} answered"
+    if log_file:
+        line += f"; log: {log_file}"
+    return line
 
 
 def undelivered(count: int) -> str:
     return f"{_count(count, 'notification')} not delivered: see `unstall outbox`, and `unstall outbox retry`."
-
-
-def bypass(totals: Totals, settings: Settings, command: Sequence[str], ca_cert: Path) -> list[str]:
-    """Why traffic may have gone round the guard, the likeliest cause first. Empty if there is no sign of that."""
-    causes = []
-    if totals.ca_rejected:
-        causes.append(
-            f"A client of {_hosts(totals.ca_rejected)} did not trust unstall's CA: "
-            f"let it inherit SSL_CERT_FILE and NODE_EXTRA_CA_CERTS, or add {ca_cert} to its own CA setting."
-        )
-    if _passed(totals, settings):
-        return causes
-    if totals.tunnelled:
-        causes.append(
-            f"Tunnelled, not guarded: {_hosts(totals.tunnelled)}. "
-            f"If one is your gateway, name it: --guard-host {totals.tunnelled.most_common(1)[0][0]}"
-        )
-    opencode = any(Path(word).name.startswith("opencode") for word in command[:3])
-    if opencode:
-        causes.append(_OPENCODE)
-    elif not totals.ca_rejected:
-        causes += [_NODE, _OPENCODE]
-    return ["no provider request passed through, so nothing was guarded.", *(f"- {cause}" for cause in causes)]
-
-
-def _passed(totals: Totals, settings: Settings) -> bool:
-    """A call that names no model counts only on a provider's host, and only if nothing went round the guard."""
-    gateways = [*settings.guard_host, *(urlsplit(each.url).hostname or "" for each in settings.reverse)]
-    reached = any(
-        known_provider(host) or any(fnmatchcase(host, glob) for glob in gateways) for host in totals.other_hosts
-    )
-    return totals.model_requests > 0 or (reached and not totals.tunnelled and not totals.ca_rejected)
-
-
-def _hosts(hosts: Counter[str]) -> str:
-    shown = ", ".join(host for host, _ in hosts.most_common(MAX_HOSTS_SHOWN))
-    return shown + (f" and {len(hosts) - MAX_HOSTS_SHOWN} more" if len(hosts) > MAX_HOSTS_SHOWN else "")
 
 
 def _count(number: int, noun: str) -> str:

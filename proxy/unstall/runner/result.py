@@ -5,7 +5,7 @@ import random
 from enum import StrEnum
 from typing import NamedTuple
 
-from msgspec import UNSET, Struct, UnsetType
+from msgspec import UNSET, Struct, UnsetType, structs
 
 from unstall.dialects.base import Category
 from unstall.records.lifecycle import Finished
@@ -24,6 +24,22 @@ class RunOutcome(StrEnum):
     COMMAND_FAILED = "command_failed"
     DENIED = "denied"
     INTERRUPTED = "interrupted"
+    PROXY_FAILED = "proxy_failed"
+    UNGUARDED = "unguarded"
+
+
+# What `--strict` makes of a misleading exit 0.
+_STRICT_CODES = {
+    RunOutcome.PROVIDER_FAILED: os.EX_UNAVAILABLE,
+    RunOutcome.DENIED: os.EX_NOPERM,
+    RunOutcome.PROXY_FAILED: os.EX_SOFTWARE,
+}
+
+
+class FallbackUsed(Struct, frozen=True, kw_only=True):
+    provider: str
+    host: str
+    model: str | None
 
 
 class Result(Struct, frozen=True, kw_only=True, tag="result"):
@@ -37,6 +53,7 @@ class Result(Struct, frozen=True, kw_only=True, tag="result"):
     requests: int
     stalls: int
     rescued: int
+    hedges: int
     input_tokens: int
     output_tokens: int
     models: list[str]
@@ -46,6 +63,16 @@ class Result(Struct, frozen=True, kw_only=True, tag="result"):
     provider: str | UnsetType = UNSET
     provider_request_id: str | UnsetType = UNSET
     retry_after_seconds: float | UnsetType = UNSET
+    fallbacks: list[FallbackUsed] | UnsetType = UNSET
+
+    def blaming(self, failure: Finished) -> "Result":
+        """With what is known of the provider's failure."""
+        known = {
+            "provider": failure.request.provider,
+            "provider_request_id": failure.provider_request_id or None,
+            "retry_after_seconds": failure.retry_after_seconds,
+        }
+        return structs.replace(self, **{name: value for name, value in known.items() if value is not None})
 
 
 class RunEnd(NamedTuple):
@@ -60,11 +87,17 @@ class RunEnd(NamedTuple):
     """The signal that told us to stop."""
     running: bool = True
     """False if that signal came while no command was running."""
+    unguarded: bool = False
+    """`--require-guarded` was given, and no model call came."""
 
     @property
     def outcome(self) -> RunOutcome:
         if self.signal or self.code in INTERRUPT_CODES:
             return RunOutcome.INTERRUPTED
+        if self.unguarded:
+            return RunOutcome.UNGUARDED
+        if self.failure and self.failure.category is Category.PROXY:
+            return RunOutcome.PROXY_FAILED
         if self.failure:
             return RunOutcome.PROVIDER_FAILED
         if self.denied:
@@ -87,11 +120,13 @@ class RunEnd(NamedTuple):
     def exit_code(self, *, strict: bool) -> int:
         if self.signal and (not self.running or (strict and not self.code)):
             return 128 + self.signal
+        if self.outcome is RunOutcome.UNGUARDED:
+            return os.EX_CONFIG
         if self.retryable and (self.code or strict):
             return os.EX_TEMPFAIL
         if self.code or not strict:
             return self.code or 0
-        return {RunOutcome.PROVIDER_FAILED: os.EX_UNAVAILABLE, RunOutcome.DENIED: os.EX_NOPERM}.get(self.outcome, 0)
+        return _STRICT_CODES.get(self.outcome, 0)
 
 
 def backoff_seconds(runs: int, failure: Finished, now: float, jitter: random.Random) -> float | None:

@@ -15,9 +15,11 @@ from unstall.report.store import Store
 from unstall.report.text import duration
 from unstall.runner import messages
 from unstall.runner.console import Console
+from unstall.runner.nesting import InnerRuns
 from unstall.runner.process.output import StdoutCopier
 from unstall.runner.process.supervisor import Supervisor
 from unstall.runner.result import RunEnd, RunOutcome, backoff_seconds
+from unstall.runner.tally import Tally
 
 NOT_FOUND, NOT_EXECUTABLE = 127, 126
 STDIN = 0
@@ -31,14 +33,27 @@ FLUSH_SECONDS = 3.0
 
 class Runs:
     def __init__(
-        self, supervisor: Supervisor, console: Console, store: Store, live: Live, *, copy_stdout: bool
+        self,
+        supervisor: Supervisor,
+        console: Console,
+        store: Store,
+        live: Live,
+        tally: Tally,
+        inner: InnerRuns,
+        *,
+        copy_stdout: bool,
     ) -> None:
         self.count = 0
         self.denied_tools = 0
         self.started = False
         """Whether a process ever ran."""
         self.stdout_stuck = False
-        self._supervisor, self._console, self._store, self._live = supervisor, console, store, live
+        self._supervisor = supervisor
+        self._console = console
+        self._store = store
+        self._live = live
+        self._tally = tally
+        self._inner = inner
         self._copy_stdout = copy_stdout
         self._worked_at = 0.0
         store.subscribe(self._on_change)
@@ -53,7 +68,8 @@ class Runs:
             if not (ending.cause and ending.retryable) or self.count > retries:
                 return ending
             failed = messages.describe(ending.cause)
-            if (wait := backoff_seconds(self.count, ending.cause, time.time(), random.Random())) is None:
+            wait = backoff_seconds(self.count, ending.cause, time.time(), random.Random())
+            if wait is None:
                 self._console.say(f"{failed}: that is too long a wait, so the command is not run again.")
                 return ending
             self._console.say(f"{failed}: starting run {self.count + 1} of {retries + 1} in {duration(wait)}.")
@@ -64,6 +80,7 @@ class Runs:
     async def _once(self, command: Sequence[str], environ: Mapping[str, str]) -> RunEnd:
         self.count += 1
         self._store.begin_run()
+        self._tally.begin_run()
         copier = StdoutCopier() if self._copy_stdout else None
         code = await self._execute(command, environ, copier)
         ending = RunEnd(code, signal=self._stopping_signal(code))
@@ -73,7 +90,21 @@ class Runs:
             self.stdout_stuck = not await self._unless_interrupted(copier.finish(), FLUSH_SECONDS)
             self.denied_tools += copier.denials.count
         await self._settle()
-        return ending._replace(failure=self._store.failure(), denied=bool(copier and copier.denials.stopped))
+        ending = ending._replace(failure=self._store.failure(), denied=bool(copier and copier.denials.stopped))
+        return self._with_inner_runs(ending, saw_denials=bool(copier))
+
+    def _with_inner_runs(self, ending: RunEnd, *, saw_denials: bool) -> RunEnd:
+        """The last work that was done decides, be it an inner run's or the command's own."""
+        ended = self._inner.collect()
+        if not saw_denials:
+            self.denied_tools += sum(each.denied_tools for each in ended)
+        worked = [each for each in ended if each.counts.requests]
+        if not worked:
+            return ending
+        last = worked[-1]
+        if self._worked_at > last.at or (ending.failure and ending.failure.at > last.at):
+            return ending
+        return ending._replace(failure=last.failure, denied=ending.denied or last.denied)
 
     async def _execute(self, command: Sequence[str], environ: Mapping[str, str], copier: StdoutCopier | None) -> int:
         try:

@@ -1,19 +1,31 @@
 """The lines that `unstall env` prints."""
 
 import re
-from collections.abc import Mapping
+import socket
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
+from unstall.agents import table
 from unstall.ca import authority
 from unstall.errors import SetupError
-from unstall.runner.environment import inherited
+from unstall.runner.environment import agent_proxies, inherited
+from unstall.runner.environment.routes import working_folder
 from unstall.runner.environment.variables import proxy_variables
 from unstall.settings import values
 from unstall.settings.model import Settings, flag_name, variable_name
 from unstall.settings.parse import parse_value
 
+CONNECT_SECONDS = 1.0
 
-def exports(settings: Settings, environ: Mapping[str, str]) -> str:
-    """Text for sh and for fish, which has an `export` too. It comes out the same in a shell where it is in force."""
+
+class ShellLines(NamedTuple):
+    text: str
+    """For sh and for fish, which has an `export` too."""
+    warnings: list[str]
+
+
+def exports(settings: Settings, environ: Mapping[str, str]) -> ShellLines:
+    """It comes out the same in a shell where it is in force."""
     if not settings.listen.port:
         raise SetupError(f"--listen {settings.listen} names no port; give the address that `unstall serve` printed")
     theirs = dict(environ)
@@ -21,12 +33,55 @@ def exports(settings: Settings, environ: Mapping[str, str]) -> str:
     changes = proxy_variables(settings, settings.listen, authority.ensure(settings, theirs).bundle, theirs)
     if upstream := _upstream_proxy(settings, theirs, ours=changes["HTTPS_PROXY"]):
         changes[variable_name("upstream_proxy")] = upstream
-    return "".join(f"export {name}={quoted(value)};\n" for name, value in inherited.undoable(changes, theirs).items())
+
+    warnings = []
+    if unused := agent_proxies.unused(table.read_all(theirs, working_folder()).values(), settings, theirs):
+        unused.leave_room(changes)
+        warnings.append(unused.note)
+    if problem := _why_no_answer(settings):
+        warnings.append(
+            f"no proxy answers at {settings.listen.reachable} ({problem}), so this shell's programs cannot connect. "
+            'Start `unstall serve`, or undo this: eval "$(unstall env --unset)"'
+        )
+    changes = inherited.undoable(changes, theirs)
+    # An earlier `env` can have set a variable that this one does not.
+    return ShellLines(_restoring(environ, theirs, but=changes) + _exported(changes), warnings)
+
+
+def undoing(environ: Mapping[str, str]) -> ShellLines:
+    """What puts the user's own values back."""
+    if not environ.get(inherited.UNDO_VARIABLE):
+        return ShellLines("", ["`unstall env` is not in force in this shell, so there is nothing to undo."])
+    theirs = dict(environ)
+    inherited.undo(theirs)
+    return ShellLines(_restoring(environ, theirs), [])
+
+
+def _exported(variables: Mapping[str, str]) -> str:
+    return "".join(f"export {name}={quoted(value)};\n" for name, value in variables.items())
+
+
+def _restoring(now: Mapping[str, str], theirs: Mapping[str, str], but: Collection[str] = ()) -> str:
+    changed = [name for name in now if now[name] != theirs.get(name) and name not in but and name.isidentifier()]
+    text = _exported({name: theirs[name] for name in changed if name in theirs})
+    if gone := " ".join(name for name in changed if name not in theirs):
+        # fish has no `unset`, and only its `builtin` takes -q.
+        text += f"builtin -q set 2>/dev/null && set -e {gone} || unset {gone};\n"
+    return text
+
+
+def _why_no_answer(settings: Settings) -> str | None:
+    try:
+        socket.create_connection(settings.listen.reachable, CONNECT_SECONDS).close()
+    except OSError as error:
+        return (error.strerror or str(error)).lower()
+    return None
 
 
 def _upstream_proxy(settings: Settings, theirs: Mapping[str, str], ours: str) -> str | None:
     """The user's own proxy, which a later `unstall serve` would otherwise lose with the HTTPS_PROXY that we replace."""
-    source, variable = settings.sources.get("upstream_proxy"), variable_name("upstream_proxy")
+    source = settings.sources.get("upstream_proxy")
+    variable = variable_name("upstream_proxy")
     if source == flag_name("upstream_proxy"):
         return settings.upstream_proxy
     if source and (source != variable or variable in theirs):

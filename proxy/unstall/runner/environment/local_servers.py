@@ -1,16 +1,14 @@
-"""Loopback bypasses a proxy, so variables that name a local model server are pointed at reverse listeners."""
+"""Loopback bypasses a proxy, so the URLs of local model servers are pointed at reverse listeners."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from urllib.parse import SplitResult, urlsplit
 
 from unstall.settings import values
-from unstall.settings.gateways import base_urls, is_loopback
+from unstall.settings.gateways import is_loopback
 from unstall.settings.values import Address, Reverse
 
 FREE_PORT = Address("127.0.0.1", 0)
-OLLAMA_PORT = 11434
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,7 +21,7 @@ class Server:
     @classmethod
     def parse(cls, url: str) -> "Server | None":
         try:
-            parts = urlsplit(values.url(url))
+            parts = urlsplit(values.url(url.strip()))
         except ValueError:
             return None
         port = parts.port or (443 if parts.scheme == "https" else 80)
@@ -37,6 +35,11 @@ class Server:
     def local(self) -> bool:
         return is_loopback(self.address.host)
 
+    @property
+    def spare_address(self) -> Address:
+        """One to suggest for a listener in front of it."""
+        return Address("127.0.0.1", self.address.port % 65535 + 1)
+
     def is_among(self, listeners: Sequence[Reverse]) -> bool:
         """Whether the URL already points at one of these listeners."""
         return self.local and any(listener.listen.port == self.address.port for listener in listeners)
@@ -44,23 +47,3 @@ class Server:
     def through(self, listener: Address) -> str:
         login, at, _ = self.url.netloc.rpartition("@")
         return self.url._replace(scheme="http", netloc=f"{login}{at}{listener.reachable}").geturl()
-
-
-def named_servers(environ: Mapping[str, str], command: Sequence[str]) -> dict[str, Server]:
-    """The servers that variables name, by variable."""
-    urls = dict(base_urls(environ))
-    # To Ollama's server the same variable means the address to listen on.
-    serves = Path(command[0]).name == "ollama" and list(command[1:2]) in (["serve"], ["start"])
-    if (ollama := environ.get("OLLAMA_HOST", "").strip()) and not serves:
-        urls["OLLAMA_HOST"] = _ollama_url(ollama)
-    return {name: server for name, url in urls.items() if (server := Server.parse(url))}
-
-
-def _ollama_url(value: str) -> str:
-    """Ollama lets the scheme, the host and the port each be left out."""
-    if "://" in value:
-        return value
-    authority, slash, path = value.partition("/")
-    host = "127.0.0.1" if authority.startswith(":") else ""
-    port = "" if ":" in authority.rpartition("]")[2] else f":{OLLAMA_PORT}"
-    return f"http://{host}{authority}{port}{slash}{path}"

@@ -1,67 +1,127 @@
 """Turn the user's settings into those of a private proxy that guards the user's own gateways too."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+import logging
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from unstall.agents.config_files import configured_urls
-from unstall.runner.environment.local_servers import FREE_PORT, Server, named_servers
+from unstall.agents import ollama, table
+from unstall.agents.base import PROXY_VARIABLES, Agent, Configured, Invocation, KeyPath, OwnSettings
+from unstall.runner.environment import agent_proxies
+from unstall.runner.environment.agent_proxies import UnusedProxy
+from unstall.runner.environment.local_servers import FREE_PORT, Server
+from unstall.settings import values
+from unstall.settings.gateways import base_urls
 from unstall.settings.model import Settings, flag_name
-from unstall.settings.values import Address, Reverse
+from unstall.settings.parse import parse_value
+from unstall.settings.values import Reverse
+
+log = logging.getLogger(__name__)
 
 # A config file or a variable names these ports for `serve`. Two runs that took them would collide.
 _PRIVATE: Mapping[str, object] = {"listen": FREE_PORT, "admin": FREE_PORT, "transparent": None, "reverse": ()}
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Routes:
     settings: Settings
-    local: Mapping[str, Server]
-    """The variables to point at reverse listeners."""
-    notes: Sequence[str]
-    """Local servers that only the user can route through the proxy, and how."""
+    agent: Agent | None
+    """The one that the command itself starts."""
+    start: Invocation
+    own: OwnSettings
+    others: Mapping[Agent, OwnSettings]
+    """The command can be a script that starts any of these."""
+    environ: Mapping[str, str]
+    """As the agent would have it alone, with what its settings add."""
+    local_variables: Mapping[str, Server]
+    local_urls: Mapping[KeyPath, Server]
+    """These and the variables are to be pointed at reverse listeners."""
+    unused_proxy: UnusedProxy | None
 
-    def rewritten(self, listeners: Mapping[str, Address]) -> dict[str, str]:
-        return {name: server.through(listeners[server.origin]) for name, server in self.local.items()}
+    @property
+    def notes(self) -> list[str]:
+        """What only the user can mend, and how."""
+        notes = [f"{problem}, so a gateway that it names is not guarded." for problem in self.own.problems]
+        fixed = (each for each in self.own.gateways() if each.fixed)
+        notes += [how_to_reverse(source, server) for source, server in local_servers(fixed, self.settings)]
+        if self.unused_proxy and not self.agent:
+            notes.append(self.unused_proxy.note)
+        return list(dict.fromkeys(notes))
 
 
 def plan(settings: Settings, command: Sequence[str], environ: Mapping[str, str]) -> Routes:
+    """Raise SetupError if the agent's settings name a proxy that cannot be our upstream."""
     changes = {name: value for name, value in _PRIVATE.items() if settings.sources.get(name) != flag_name(name)}
     settings = dataclasses.replace(settings, **changes, drain_timeout=0.0)  # type: ignore[arg-type]
-    given = settings.reverse
 
-    named = named_servers(environ, command)
-    local = {name: server for name, server in named.items() if server.local and not server.is_among(given)}
-    hosts = [server.address.host for server in named.values() if not server.local]
-    notes = []
-    for configured in configured_urls(environ, _working_folder()):
-        if not (server := Server.parse(configured.expanded(environ))):
-            continue
-        if not server.local:
-            hosts.append(server.address.host)
-        elif not server.is_among(given) and not any(f"{{env:{name}}}" in configured.url for name in local):
-            notes.append(_how_to_reverse(configured.source, server))
+    agent, start = table.recognise(command, environ, working_folder())
+    others = table.read_all(environ, start.folder, but=agent)
+    if agent:
+        own = agent.read(start)
+        _check_proxies(own, settings)
+    else:
+        own = OwnSettings()
+        for problem in dict.fromkeys(problem for other in others.values() for problem in other.problems):
+            log.warning("%s, so a gateway that it names is not guarded", problem)
+    environ = {**environ, **{name: each.value for name, each in own.variables.items()}}
 
-    origins = {server.origin for server in local.values()} - {listener.url for listener in given}
+    variables = {**base_urls(environ), **ollama.urls(dataclasses.replace(start, environ=environ), agent)}
+    configured = [each.value for each_agent in (own, *others.values()) for each in each_agent.gateways()]
+    servers = filter(None, map(Server.parse, [*variables.values(), *configured]))
+    hosts = [server.address.host for server in servers if not server.local]
+
+    fixed = [name for name, each in own.variables.items() if each.fixed]
+    local_variables = _local({name: url for name, url in variables.items() if name not in fixed}, settings)
+    local_urls = _local({key: each.value for key, each in own.urls.items() if not each.fixed}, settings)
+    origins = {server.origin for server in (*local_variables.values(), *local_urls.values())}
+    origins -= {listener.url for listener in settings.reverse}
     settings = dataclasses.replace(
         settings,
         guard_host=tuple(dict.fromkeys([*settings.guard_host, *hosts])),
-        reverse=(*given, *(Reverse(FREE_PORT, origin) for origin in sorted(origins))),
+        reverse=(*settings.reverse, *(Reverse(FREE_PORT, origin) for origin in sorted(origins))),
     )
-    return Routes(settings, local, list(dict.fromkeys(notes)))
+    return Routes(
+        settings=settings,
+        agent=agent,
+        start=start,
+        own=own,
+        others=others,
+        environ=environ,
+        local_variables=local_variables,
+        local_urls=local_urls,
+        unused_proxy=agent_proxies.unused(others.values(), settings, environ),
+    )
 
 
-def _working_folder() -> Path | None:
+def working_folder() -> Path:
     try:
         return Path.cwd()
     except FileNotFoundError:
-        return None
+        return Path("/")
 
 
-def _how_to_reverse(source: str, server: Server) -> str:
-    listener = Address("127.0.0.1", server.address.port % 65535 + 1)
+def local_servers(gateways: Iterable[Configured], settings: Settings) -> list[tuple[str, Server]]:
+    """The source and the server of each gateway that is on loopback, and is not one of our listeners."""
+    found = _local({each: each.value for each in gateways}, settings)
+    return [(each.source, server) for each, server in found.items()]
+
+
+def how_to_reverse(source: str, server: Server) -> str:
+    listener = server.spare_address
     return (
         f"{server.origin} in {source} is not guarded, because loopback bypasses a proxy. "
         f"Add --reverse {listener}={server.origin} and put http://{listener}{server.url.path} there instead."
     )
+
+
+def _local[K](urls: Mapping[K, str], settings: Settings) -> dict[K, Server]:
+    servers = {key: Server.parse(url) for key, url in urls.items()}
+    return {key: each for key, each in servers.items() if each and each.local and not each.is_among(settings.reverse)}
+
+
+def _check_proxies(own: OwnSettings, settings: Settings) -> None:
+    for name in PROXY_VARIABLES:
+        proxy = own.variables.get(name)
+        if proxy and proxy.value.strip() and not settings.upstream_proxy:
+            parse_value(values.proxy_url, proxy.value.strip(), f"{name} in {proxy.source}")

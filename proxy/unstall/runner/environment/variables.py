@@ -5,14 +5,13 @@ from pathlib import Path
 from urllib.parse import quote
 
 from unstall import no_proxy
+from unstall.agents.base import PROXY_VARIABLES
 from unstall.ca import variables as ca_variables
 from unstall.guard.policy.providers import KNOWN_HOSTS
 from unstall.settings.gateways import gateway_hosts, is_loopback
 from unstall.settings.model import Settings
 from unstall.settings.values import Address
 
-PROXY_VARIABLES = ("HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy")
-NO_PROXY_VARIABLES = no_proxy.VARIABLES
 # Literal names, because Bun matches neither 127.* nor a CIDR range.
 LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
 
@@ -26,7 +25,7 @@ def proxy_variables(settings: Settings, proxy: Address, bundle: Path, environ: M
     ]
     return {
         **dict.fromkeys(PROXY_VARIABLES, f"http://{login}{proxy.reachable}"),
-        **dict.fromkeys(NO_PROXY_VARIABLES, _no_proxy(guarded, environ)),
+        **dict.fromkeys(no_proxy.VARIABLES, _no_proxy(guarded, environ)),
         "NODE_USE_ENV_PROXY": "1",
         **dict.fromkeys(ca_variables.needed(settings, environ), str(bundle)),
     }
