@@ -1,17 +1,22 @@
 """A notifier on a loop of its own, fed with records as the engine would feed it, and a receiver for it."""
 
+import io
 import itertools
 import json
 import os
 import subprocess
+import sys
 import time
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, redirect_stderr, redirect_stdout
+from unittest import mock
 
+import pytest
 from anyio.from_thread import start_blocking_portal
 
-from tests.support.proxy import UNSTALL, clean_environment, wait_until
+from tests.support.proxy import clean_environment, wait_until
+from unstall.cli.main import main
 from unstall.dialects.base import Category
-from unstall.notify import outbox_commands
+from unstall.notify import outbox_commands, sender
 from unstall.notify.notifier import Notifier
 from unstall.records.lifecycle import Finished, Request, Started
 from unstall.records.vocabulary import Outcome
@@ -56,8 +61,18 @@ def eventually(condition):
 
 
 def outbox_command(home, *arguments):
-    command, env = [UNSTALL, "outbox", "--home", home, *arguments], clean_environment(home.parent)
-    return subprocess.run(command, env=env, capture_output=True, text=True, timeout=120)
+    """`unstall outbox`, in this process."""
+    argv = ["unstall", "outbox", "--home", str(home), *arguments]
+    with (
+        mock.patch.object(sys, "argv", argv),
+        mock.patch.dict(os.environ, clean_environment(home.parent), clear=True),
+        mock.patch.object(sender.logger, "disabled", False),
+        redirect_stdout(io.StringIO()) as stdout,
+        redirect_stderr(io.StringIO()) as stderr,
+        pytest.raises(SystemExit) as ended,
+    ):
+        main()
+    return subprocess.CompletedProcess(argv, ended.value.code or 0, stdout.getvalue(), stderr.getvalue())
 
 
 def damage_database(home):

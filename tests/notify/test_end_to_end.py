@@ -24,29 +24,21 @@ def converse(proxy, provider, sessions):
             client.post(provider.url + CHAT.target, json=CHAT.json, headers=headers)
 
 
-@pytest.mark.parametrize(
-    ("reply", "cause"),
-    [
-        pytest.param(None, "connection refused", id="refuses"),
-        pytest.param(Script([Stop.HANG]), "no result within 1s", id="hangs"),
-        *(pytest.param(answer(status), f"HTTP {status}", id=str(status)) for status in (400, 401, 404, 405, 429, 500)),
-    ],
-)
-def test_every_event_ends_delivered_or_visibly_undelivered(
-    home, provider, receiver, refusing_url, start_proxy, reply, cause
-):
+def test_every_event_ends_delivered_or_visibly_undelivered(home, provider, refusing_url, start_proxy):
     provider.default = Reply(error="overloaded")
-    receiver.default = reply or answer(200)
-    url = receiver.url if reply else refusing_url
     limits = ("--failed-after", "0", "--notify-timeout", "1", "--notify-give-up", "1")
-    proxy = start_proxy("--home", home, "--notify-url", f"{url}/PLANTED", "--wake-opencode", url, *limits)
+    proxy = start_proxy(
+        "--home", home, "--notify-url", f"{refusing_url}/PLANTED", "--wake-opencode", refusing_url, *limits
+    )
     converse(proxy, provider, ["ses_a", "ses_b"])
 
     eventually(lambda: proxy.metric("unstall_notifications_undelivered") == 4)
     assert proxy.metric("unstall_notifications_pending") == 0
     assert [row["undelivered"] for row in proxy.api("/api/status")] == [2, 2]
     listed = json.loads(outbox_command(home, "--admin", proxy.admin, "--json").stdout)
-    assert [(entry["state"], cause in entry["reason"]) for entry in listed] == [("undelivered", True)] * 4
+    assert [(entry["state"], "connection refused" in entry["reason"]) for entry in listed] == [
+        ("undelivered", True)
+    ] * 4
     assert len(proxy.events("notification_undelivered")) == 4
     assert "PLANTED" not in proxy.log + json.dumps(listed)
 

@@ -71,6 +71,22 @@ def test_a_refused_event_does_not_hold_up_the_next(home, receiver):
     assert [row.state for row in rows(home)] == ["undelivered", "delivered"]
 
 
+@pytest.mark.parametrize(
+    ("reply", "cause"),
+    [
+        pytest.param(Script([Stop.HANG]), "no result within 0.3s", id="hangs"),
+        *(pytest.param(answer(status), f"HTTP {status}", id=str(status)) for status in (400, 401, 404, 405, 429, 500)),
+    ],
+)
+def test_whatever_a_target_does_wrong_its_events_end_undelivered_with_the_cause(home, receiver, reply, cause):
+    receiver.default = reply
+    limits = {"notify_timeout": 0.3 if "result" in cause else 60, "notify_give_up": 0.1}
+    with notifying(home, notify_url=receiver.url, wake_opencode=receiver.url, **limits) as rig:
+        rig.fail("ses_a")
+        rig.fail("ses_b")
+        assert [(row.state, cause in row.reason) for row in settled(home, 4)] == [("undelivered", True)] * 4
+
+
 def test_a_dead_target_does_not_hold_up_another(home, receiver):
     with Provider(Script([Stop.HANG]), tls=False) as dead:
         with notifying(home, notify_url=[dead.url, receiver.url], notify_timeout=600) as rig:

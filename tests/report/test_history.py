@@ -110,13 +110,15 @@ def test_a_damaged_database_is_reported_once_and_writing_resumes_once_it_is_move
     path = Database(tmp_path).path
     path.parent.mkdir()
     path.write_bytes(b"damage" * 1000)
+    tries = []
+    real_write = Database.write
+    monkeypatch.setattr(Database, "write", lambda *arguments: tries.append(1) or real_write(*arguments))
 
     async def main():
         async with reporting_in(tmp_path) as reporting:
             for _ in range(5):
                 reporting.emit(finished(request()))
-                await asyncio.sleep(0.03)
-            await until(lambda: reporting.history.problem)
+            await until(lambda: len(tries) > 2)
             path.unlink()
             await until(lambda: not reporting.history.problem)
 
