@@ -182,6 +182,14 @@ def test_stalls_over_time_are_exact_for_each_provider(tmp_path):
     assert (found.state, found.bucket_seconds, found.stalls[1].at - found.stalls[0].at) == ("on", 1800, 7200)
 
 
+def test_a_standby_is_a_rescue_only_if_its_retry_took_it(tmp_path):
+    at = time.time() - 100
+    records = [finished(request(session=name), "stall", kind=Kind.OVERTAKEN, at=at) for name in ("taken", "left")]
+    records.append(finished(request(session="taken"), "rescued", from_standby=True, at=at + 2))
+    [bucket] = overview(tmp_path, records).stalls
+    assert (bucket.stalled, bucket.rescued) == (2, 1)
+
+
 def test_an_overview_says_when_history_is_off_or_damaged(tmp_path):
     assert overview(tmp_path, whole(), history_rows=0).state == "off"
     path = Database(tmp_path).path

@@ -13,10 +13,17 @@ from unstall.records.views import Sample, WaitKey
 from unstall.records.vocabulary import HedgeResult, Wait
 from unstall.report.history import gaps
 from unstall.report.history.query import Query, conditions, snapshot
+from unstall.report.status import STANDBY_SECONDS
 
 MAX_BUCKETS = 60
 _BUCKET_SECONDS = (60, 300, 900, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600)
 _DAY_SECONDS = 86400
+# A standby leaves two rows: the stalled request, which was ended, and its retry, which got the kept answer.
+_STANDBY_TAKEN = f"""(kind IS 'overtaken' AND EXISTS (
+    SELECT 1 FROM history AS retry INDEXED BY history_by_time
+    WHERE retry.at BETWEEN history.at AND history.at + {STANDBY_SECONDS} AND retry.from_standby
+    AND (retry.model, retry.agent, retry.session) IS (history.model, history.agent, history.session)
+))"""
 
 type HistoryState = Literal["on", "off", "damaged"]
 type _ProviderAndModel = tuple[str, str | None]
@@ -202,7 +209,7 @@ def _thresholds(known: dict[WaitKey, list[Sample]]) -> tuple[Threshold, ...]:
 def _buckets(connection: sqlite3.Connection, query: Query, seconds: int) -> list[Bucket]:
     where, arguments = conditions(msgspec.structs.replace(query, stalled=True))
     select = (
-        "SELECT CAST(at / ? AS INTEGER), provider, model, count(*), sum(outcome = 'rescued') "
+        f"SELECT CAST(at / ? AS INTEGER), provider, model, count(*), sum(outcome = 'rescued' OR {_STANDBY_TAKEN}) "
         f"FROM history INDEXED BY history_stalled WHERE {where} AND NOT drill GROUP BY 1, 2, 3 ORDER BY 1, 2, 3"
     )
     return [
