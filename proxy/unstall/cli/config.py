@@ -8,9 +8,9 @@ from typing import Annotated, NamedTuple
 import typer
 
 from unstall.cli.options import with_settings
-from unstall.report.text import escape
 from unstall.settings.model import SPECS, Group, Settings
 from unstall.settings.show import show
+from unstall.text import scrub
 
 
 class Row(NamedTuple):
@@ -32,7 +32,7 @@ def config(settings: Settings, as_json: Annotated[bool, typer.Option("--json", h
         return
     width = max(len(row.name) for row in rows)
     for row in rows:
-        print(f"{row.name:{width}}  {escape(row.value) or '-':28}  {escape(row.source)}")
+        print(f"{row.name:{width}}  {scrub(row.value) or '-':28}  {scrub(row.source)}")
 
 
 def _rows(settings: Settings) -> Iterator[Row]:

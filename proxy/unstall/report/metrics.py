@@ -44,7 +44,7 @@ class Metrics(Collector):
         self._series: list[tuple[Counter | Histogram, tuple[str, ...]]] = []
         """Each metric, once with each value of its label other than `provider`."""
 
-        errors = [category for category in Category if category is not Category.STALL]
+        errors = [category for category in Category if category not in (Category.STALL, Category.PROXY)]
         self._requests = self._counter("requests", "Finished requests.", "outcome", Outcome)
         self._stalls = self._counter("stalls", "Verdicts on stalled attempts.", "kind", Kind)
         self._replays = self._counter("replays", "Finished replays.", "result", ReplayResult)

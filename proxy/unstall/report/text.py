@@ -1,9 +1,5 @@
 """Words for terminals and logs."""
 
-from unstall.text import scrub
-
-escape = scrub
-
 
 def duration(seconds: float) -> str:
     if seconds < 9.95:
@@ -23,8 +19,3 @@ def size(count: int) -> str:
         if count >= scale:
             return f"{count / scale:.1f}{unit}"
     return f"{count}B"
-
-
-def encodable(text: str) -> str:
-    """Header bytes that are not UTF-8 arrive as lone surrogates, which neither SQLite nor UTF-8 can hold."""
-    return text if text.isascii() else text.encode(errors="backslashreplace").decode()

@@ -14,7 +14,7 @@ from unstall.guard.shared.waits import MAX_KEYS, MAX_SAMPLES
 from unstall.records.views import Sample, WaitKey
 from unstall.records.vocabulary import Wait
 from unstall.report.history.rows import StoredAttempt
-from unstall.report.text import encodable
+from unstall.text import scrub
 
 _SAMPLES = msgspec.json.Decoder(list[Sample])
 
@@ -24,9 +24,9 @@ def add(connection: sqlite3.Connection, attempts: Iterable[StoredAttempt], now: 
     providers = {}
     for attempt in attempts:
         for gap in attempt.gaps:
-            key = WaitKey(encodable(attempt.host), attempt.port, encodable(attempt.model or ""), Wait(gap.wait))
+            key = WaitKey(scrub(attempt.host), attempt.port, scrub(attempt.model or ""), Wait(gap.wait))
             new[key].append(Sample(gap.seconds, gap.cut_short))
-            providers[key] = encodable(attempt.provider)
+            providers[key] = scrub(attempt.provider)
 
     for key, samples in new.items():
         known = _select(connection, "(host, port, model, wait) = (?, ?, ?, ?)", *key).get(key, [])

@@ -12,8 +12,8 @@ from msgspec import Struct
 from unstall.records.vocabulary import Outcome
 from unstall.report.history import rows, table
 from unstall.report.history.rows import Detail, StoredAttempt, StoredHedge, StoredRequest
-from unstall.report.text import encodable
 from unstall.settings import values
+from unstall.text import scrub
 
 MAX_LIMIT = 10_000
 
@@ -48,8 +48,8 @@ def _limit(text: str) -> int:
 _PARSERS: Mapping[str, Callable[[str], Any]] = {
     "since": _moment,
     "until": _moment,
-    "provider": encodable,
-    "model": encodable,
+    "provider": scrub,
+    "model": scrub,
     "outcome": values.one_of(*Outcome),
     "stalled": values.switch,
     "limit": _limit,
@@ -82,7 +82,7 @@ def detail(connection: sqlite3.Connection, request_id: str) -> Detail | None:
     """The newest request with that id. Ids have no index, as the one that is asked for is nearly always recent."""
     with snapshot(connection):
         newest = "SELECT seq FROM history WHERE id = ? ORDER BY seq DESC LIMIT 1"
-        seq = connection.execute(newest, (encodable(request_id),)).fetchone()
+        seq = connection.execute(newest, (scrub(request_id),)).fetchone()
         if not seq:
             return None
         [request] = table.select(connection, StoredRequest, "FROM history WHERE seq = ?", seq)

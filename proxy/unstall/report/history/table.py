@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from unstall.report.database import Schema
 from unstall.report.history.rows import Detail
-from unstall.report.text import encodable
+from unstall.text import scrub
 
 _VERSION_1 = (
     """CREATE TABLE history (
@@ -95,7 +95,7 @@ def _storable(value: object) -> object:
     """Nothing from the wire may make a whole batch fail."""
     match value:
         case str():
-            return encodable(value)
+            return scrub(value)
         case float():
             return round(value, 3)
         case int() if abs(value) > _LARGEST_INTEGER:
