@@ -101,7 +101,10 @@ def test_no_rows_means_no_database(tmp_path):
 
 def test_strange_values_from_the_wire_cost_no_row(tmp_path):
     record(tmp_path, [finished(request(session="a\udcff\0b"), input_tokens=10**30), *whole()])
-    assert [(entry.session, entry.input_tokens) for entry in ask(tmp_path)] == [("main", None), ("a\\udcff\\x00b", None)]
+    assert [(entry.session, entry.input_tokens) for entry in ask(tmp_path)] == [
+        ("main", None),
+        ("a\\udcff\\x00b", None),
+    ]
 
 
 def test_a_damaged_database_is_reported_once_and_writing_resumes_once_it_is_moved(tmp_path, caplog, monkeypatch):
