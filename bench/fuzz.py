@@ -47,8 +47,11 @@ REQUEST = {
 }
 PATHS = [
     b"/deployments/d/chat/completions",
+    b"/v1/completions",
+    b"/v2/chat",
+    b"/v1/interactions",
     b"/responses",
-    b"/messages",
+    b"/v1/messages",
     b"/models/g:streamGenerateContent?alt=sse",
     b"/model/m/converse",
     b"/api/chat",
@@ -106,7 +109,7 @@ def check_error(data: bytes) -> None:
 
 def targets() -> dict[str, Target]:
     found = {}
-    for name in ("chat", "responses", "messages", "gemini", "gemini-array", "converse", "ollama", "document"):
+    for name in sorted(STREAMS.keys() - {"code-assist", "completions", "invoke", "invoke-llama"}):
         stream = STREAMS[name]
         pairs = [first + second for first, second in zip(stream.events, stream.events[1:], strict=False)]
         found[name] = Target(partial(check_reader, stream.dialect), [stream.body, *pairs, encode(ERROR)])

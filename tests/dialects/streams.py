@@ -9,7 +9,7 @@ from base64 import b64encode
 from dataclasses import dataclass
 
 from unstall.dialects.base import Dialect, Reader
-from unstall.dialects.formats import anthropic, bedrock, chat, gemini, ollama, responses, turns
+from unstall.dialects.formats import anthropic, bedrock, chat, cohere, gemini, interactions, ollama, responses, turns
 from unstall.dialects.framing import eventstream
 
 
@@ -40,6 +40,10 @@ def data(value: object) -> bytes:
 
 def named(kind: str, **fields: object) -> bytes:
     return f"event: {kind}\n".encode() + data({"type": kind, **fields})
+
+
+def step(kind: str, **fields: object) -> bytes:
+    return f"event: {kind}\n".encode() + data({"event_type": kind, **fields})
 
 
 def chunk(finish: object = None, index: int = 0, **delta: object) -> bytes:
@@ -179,6 +183,48 @@ STREAMS = {
         ],
         "PCCcF",
         "01000",
+    ),
+    "cohere": Stream(
+        cohere.STREAM,
+        [
+            named("message-start", id="c1", delta={"message": {"role": "assistant", "content": []}}),
+            named("content-start", delta={"message": {"content": {"type": "thinking", "thinking": ""}}}),
+            named("content-delta", delta={"message": {"content": {"thinking": TRICKY_TEXT}}}),
+            named("content-end"),
+            named("tool-call-start", delta={"message": {"tool_calls": {"function": {"name": "ls"}}}}),
+            named("tool-call-end"),
+            named("message-end", delta={"usage": {"tokens": {"input_tokens": 11, "output_tokens": 7}}}),
+            DONE,
+        ],
+        "PPCCCcFF",
+        "01101000",
+    ),
+    "interactions": Stream(
+        interactions.STREAM,
+        [
+            step("interaction.created", interaction={"id": "i1", "status": "in_progress"}),
+            step("interaction.status_update", status="in_progress"),
+            step("step.start", index=0, step={"type": "model_output"}),
+            step("step.delta", index=0, delta={"type": "text", "text": TRICKY_TEXT}),
+            step("step.stop", index=0),
+            step("step.start", index=1, step={"type": "function_call", "id": "c", "name": "ls", "arguments": {}}),
+            step("step.stop", index=1),
+            step("interaction.completed", interaction={"usage": {"total_input_tokens": 11, "total_output_tokens": 7}}),
+            b"event: done\n" + DONE,
+        ],
+        "PPPCCCcFF",
+        "000001000",
+    ),
+    "completions": Stream(
+        chat.COMPLETIONS,
+        [
+            data({"choices": [{"index": 0, "text": TRICKY_TEXT}]}),
+            data({"choices": [{"index": 0, "text": "", "finish_reason": "length"}]}),
+            data({"choices": [], "usage": {"prompt_tokens": 11, "completion_tokens": 7}}),
+            DONE,
+        ],
+        "CMMF",
+        "0000",
     ),
     "document": Stream(
         chat.DOCUMENT,

@@ -19,6 +19,10 @@ def post(path, body, headers=None):
     return classify("POST", path, headers or {}, json.dumps(body).encode())
 
 
+def adding(tool):
+    return {"messages": [{"role": "system", "content": [{"type": "tool_addition", "tool": tool}]}]}
+
+
 @pytest.mark.parametrize(
     ("path", "body", "dialect", "streaming", "model"),
     [
@@ -37,6 +41,11 @@ def post(path, body, headers=None):
         ("/model/arn%3Aaws%2Fx/converse", {}, "bedrock-converse", False, "arn:aws/x"),
         (INVOKE, {"prompt": "a"}, "bedrock-invoke", True, "m"),
         ("/model/m/invoke", {"inputText": "a"}, "bedrock-invoke", False, "m"),
+        ("/model/cohere.command-r/invoke", {"message": "a"}, "bedrock-invoke", False, "cohere.command-r"),
+        ("/v1/completions", {"model": "m", "prompt": "a", "stream": True}, "openai-completions", True, "m"),
+        (VERTEX + "mistralai/models/l@1:streamRawPredict", BODY, "openai-chat", True, "l@1"),
+        (VERTEX + "mistralai/models/c:rawPredict", {"prompt": "a"}, "openai-completions", False, "c"),
+        ("/v2/chat", BODY, "cohere-chat", True, "m"),
         ("/api/chat", {"model": "m", "messages": []}, "ollama-ndjson", True, "m"),
         ("/api/generate", {"model": "m", "prompt": "a", "stream": False}, "ollama", False, "m"),
     ],
@@ -81,6 +90,8 @@ def test_counts_and_embeddings_are_safe_and_generate_nothing(path):
         ("/surveys/1/responses", {"input": "yes"}),
         ("/sms/messages", {"messages": ["hi"]}),
         ("/api/chat", {"messages": []}),
+        ("/api/messages", BODY),
+        ("/tasks/completions", {"prompt": "a"}),
         ("/upload?next=/v1/chat/completions", BODY),
     ],
 )
@@ -116,6 +127,16 @@ def test_only_a_post_has_a_dialect():
         (MESSAGES, {"tools": [{"type": "tool_search_tool_bm25_20251119"}], "mcp_servers": []}, True),
         (MESSAGES, {"tools": [{"type": "code_execution_20250825"}]}, False),
         (MESSAGES, {"mcp_servers": [{"url": "u"}]}, False),
+        (MESSAGES, adding({"type": "tool_definition", "definition": {"type": "code_execution_20250825"}}), False),
+        (MESSAGES, adding({"type": "mcp_toolset_reference"}), False),
+        (MESSAGES, adding({"type": "tool_definition", "definition": {"name": "ls"}}), True),
+        (MESSAGES, adding({"type": "tool_reference", "name": "ls"}), True),
+        (MESSAGES, {"messages": [{"content": "tool_addition"}]}, True),
+        (RESPONSES, {"agent_reference": {"name": "a"}}, False),
+        (CHAT, {"model": "groq/compound"}, False),
+        (CHAT, {"model": "compound-beta-mini"}, False),
+        (CHAT, {"model": "compounder-7b"}, True),
+        ("/v1beta/interactions", {"input": "a"}, False),
         (MESSAGES, {"container": "c"}, False),
         (MESSAGES, {"thread": {}}, False),
         (GEMINI, {"tools": [{"functionDeclarations": []}, {"google_search": {}}]}, True),
@@ -153,6 +174,55 @@ def test_a_body_that_cannot_be_parsed_is_not_replayable(path, body):
 def test_offered_tools_are_seen(path, fields):
     assert post(path, BODY | fields).has_tools
     assert not post(path, BODY | {"tools": []}).has_tools
+
+
+@pytest.mark.parametrize(
+    ("fields", "unknown"),
+    [
+        ({"temperature": 1, "safety_settings": [], "novelty": None}, ()),
+        ({"chatId": "1", "trigger": "submit-message"}, ("chatId", "trigger")),
+        ({"sk-proj-4f9a8b7c6d": 1, "\x1b[2J": 1, "a" * 99: 1}, ("?",)),
+    ],
+)
+def test_unknown_keys_are_named_if_they_are_safe_to_print(fields, unknown):
+    assert post("/api/chat", BODY | fields).unknown_keys == unknown
+
+
+@pytest.mark.parametrize(
+    ("path", "fields", "server_tools"),
+    [
+        (CHAT, {"tools": [{"type": "function"}]}, False),
+        (CHAT, {"model": "groq/compound"}, True),
+        (RESPONSES, {"tools": [{"type": "function"}, {"type": "web_search"}]}, True),
+        (RESPONSES, {"conversation": "c"}, False),
+        (MESSAGES, {"mcp_servers": [{}]}, True),
+        (GEMINI, {"tools": [{"functionDeclarations": []}]}, False),
+        (GEMINI, {"tools": [{"codeExecution": {}}]}, True),
+    ],
+)
+def test_tools_that_the_server_runs_are_seen(path, fields, server_tools):
+    assert post(path, BODY | fields).server_tools == server_tools
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "subscription"),
+    [
+        ("GET", "/v1/sessions/s1/events/stream?beta=true", True),
+        ("GET", "/v1/sessions/s1/threads/t1/stream", True),
+        ("POST", "/api/pull", True),
+        ("POST", "/v1/sessions/s1/events", False),
+        ("GET", "/v1/responses/r1?stream=true", False),
+        ("POST", "/v1/audio/speech", False),
+    ],
+)
+def test_a_subscription_is_known_by_its_path(method, path, subscription):
+    call = classify(method, path, {}, json.dumps(BODY).encode())
+    assert call.subscription == subscription
+    assert not (call.subscription and call.generates)
+
+
+def test_messages_at_a_path_with_no_version_need_anthropics_header():
+    assert post("/api/messages", BODY, {"anthropic-version": "2023-06-01"}).dialect.name == "anthropic-messages"
 
 
 def test_flex_and_background_are_seen():

@@ -44,11 +44,34 @@ def error(status, headers=None, /, **fields):
         (404, {"code": "DeploymentNotFound"}, "model_not_found"),
         (404, {"type": "not_found_error", "message": "model: claude-0"}, "model_not_found"),
         (404, {"status": "NOT_FOUND", "message": "models/g-0 is not found for API version v1"}, "model_not_found"),
+        (498, {"message": "Flex tier capacity exceeded"}, "overloaded"),
+        (501, {"type": "not_supported_error"}, "invalid_request"),
+        (524, {}, "server_error"),
+        (401, {"type": "ModelError"}, "model_not_found"),
+        (429, {"status": "RESOURCE_EXHAUSTED", "details": [{"reason": "QUOTA_EXHAUSTED"}]}, "billing"),
+        (429, {"details": [{"violations": [{"quotaId": "GenerateRequestsPerDayPerProjectPerModel"}]}]}, "billing"),
+        (429, {"details": [{"violations": [{"quotaId": "GenerateRequestsPerMinutePerProject"}]}]}, "rate_limit"),
         (200, {"message": "something"}, "unknown"),
     ],
 )
 def test_the_body_is_read_before_the_status(status, fields, category):
     assert error(status, **fields).category == category
+
+
+@pytest.mark.parametrize(
+    ("status", "fields", "too_long"),
+    [
+        (400, {"code": "context_length_exceeded"}, True),
+        (400, {"type": "invalid_request_error", "message": "prompt is too long: 201000 tokens > 200000 maximum"}, True),
+        (400, {"message": "The input token count (9) exceeds the maximum number of tokens allowed (8)."}, True),
+        (400, {"type": "exceed_context_size_error"}, True),
+        (200, {"message": "Your input exceeds the context window of this model."}, True),
+        (429, {"message": "Too many input tokens in this minute"}, False),
+        (400, {"message": "max_tokens must be positive"}, False),
+    ],
+)
+def test_a_request_that_is_too_long_is_told_apart(status, fields, too_long):
+    assert error(status, **fields).context_length == too_long
 
 
 @pytest.mark.parametrize(

@@ -64,13 +64,38 @@ def test_fillers_leave_the_answer_as_it_was(stream, as_event):
 
 
 @every_streaming
+def test_a_client_that_is_known_to_take_no_filler_gets_none(stream):
+    assert stream.reader().filler(frozenset()) == b""
+
+
+@pytest.mark.parametrize("name", sorted(STREAMING.keys() - {"cohere", "interactions"}))
 @pytest.mark.parametrize("seen", [0, 1])
-def test_our_error_event_is_an_error_in_the_dialect(stream, seen):
+def test_our_error_event_is_a_retryable_error_in_the_dialect(name, seen):
+    stream = STREAMS[name]
     reader = stream.reader()
     sent = b"".join(stream.events[:seen])
     reader.feed(sent)
     reading = read(stream.dialect, sent + reader.error_event('stalled "here"', started=bool(seen)))
     assert (reading.ending, reading.unfinished) == ("error", b"")
+    assert reading.error.category.retryable
+    assert b"(server error 503)" in b"".join(event.raw for event in reading.events)
+
+
+@pytest.mark.parametrize("name", ["chat", "responses", "messages", "gemini", "converse"])
+@pytest.mark.parametrize("status", [400, 401, 402])
+def test_our_error_event_for_a_refusal_is_not_retryable(name, status):
+    stream = STREAMS[name]
+    event = stream.reader().error_event("refused", started=False, status=status)
+    assert not read(stream.dialect, event).error.category.retryable
+    assert b"server error" not in event
+
+
+@every_stream
+@pytest.mark.parametrize("page", [b"<!DOCTYPE html>\n<title>502</title>", b"\r\n <HTML><body>Sign in</body></HTML>\n"])
+def test_a_web_page_is_a_failure_in_disguise(stream, page):
+    whole = read(stream.dialect, page)
+    assert (whole.roles.lstrip("H"), whole.error.category, whole.error.disguised) == ("E", Category.SERVER_ERROR, True)
+    assert read(stream.dialect, *bytewise(page)) == whole
 
 
 @every_stream
@@ -180,6 +205,7 @@ def test_deep_nesting_is_unreadable(stream, wrap):
 
 FRAGMENTS = [b"\n", b"\r", b"\r\n", b"\n\n", b" ", b":", b"{", b"}", b"[", b"]", b",", b'"', b"\\", b"\xef\xbb\xbf"]
 FRAGMENTS += [b"data: ", b"data: [DONE]", b"event: error", b"event: ping", b'{"error":"x"}', b"data: {}", b"\0"]
+FRAGMENTS += [b"<html", b"<h", b": a\n"]
 
 
 @every_stream
@@ -209,7 +235,7 @@ def odd_variants(value):
         yield from ([odd] for odd in (*ODD_VALUES, *odd_variants(value[0])))
 
 
-@pytest.mark.parametrize("name", ["chat", "responses", "messages", "gemini", "code-assist"])
+@pytest.mark.parametrize("name", ["chat", "responses", "messages", "gemini", "code-assist", "cohere", "interactions"])
 def test_a_field_of_an_odd_type_does_not_fail_a_healthy_stream(name):
     stream = STREAMS[name]
     for position, raw in enumerate(stream.events):
@@ -245,4 +271,4 @@ def test_another_api_at_the_same_path_is_not_called_truncated(name):
 
 def test_only_gemini_and_turns_are_patient():
     patient = {stream.dialect.name for stream in (*STREAMS.values(), TURN) if stream.dialect.patient}
-    assert patient == {gemini.SSE.name, gemini.ARRAY.name, TURN.dialect.name}
+    assert patient == {gemini.SSE.name, gemini.ARRAY.name, "gemini-interactions", TURN.dialect.name}

@@ -134,14 +134,33 @@ def test_gemini_chunks(chunks, roles):
     assert read(gemini.ARRAY, encode(chunks)[:-1]).roles == roles
 
 
-def test_gemini_gets_only_a_newline_as_filler_and_names_its_request():
+def test_gemini_names_its_request():
     reader = gemini.GeminiReader()
     reader.feed(STREAMS["gemini"].body)
-    assert (reader.filler(frozenset(Filler)), reader.filler(frozenset(Filler) - {Filler.PING}), reader.response_id) == (
-        b"\n",
-        b"\n",
-        "g1",
-    )
+    assert reader.response_id == "g1"
+
+
+@pytest.mark.parametrize(
+    ("dialect", "before", "harmless", "filler"),
+    [
+        (chat.STREAM, TEXT, {Filler.COMMENT, Filler.COMMENT_LINE}, b": keep-alive\n\n"),
+        (chat.STREAM, b"id: 1\n" + TEXT + TEXT, {Filler.COMMENT, Filler.COMMENT_LINE}, b": keep-alive\n"),
+        (chat.STREAM, b"id: 1\n" + TEXT, {Filler.COMMENT}, b""),
+        (gemini.SSE, b"", set(Filler), b"\n"),
+        (gemini.SSE, b"", {Filler.COMMENT, Filler.COMMENT_LINE, Filler.PING}, b""),
+        (gemini.SSE, STREAMS["gemini"].body, {Filler.EMPTY_TEXT}, b""),
+        (bedrock.INVOKE, b"", set(Filler) - {Filler.UNKNOWN_FRAME}, b""),
+    ],
+)
+def test_a_filler_has_a_form_that_is_harmless_at_this_point(dialect, before, harmless, filler):
+    reader = dialect.reader()
+    reader.feed(before)
+    assert reader.filler(frozenset(harmless)) == filler
+
+
+def test_an_older_gemini_sdk_gets_a_chunk_with_empty_text():
+    filler = gemini.GeminiReader().filler(frozenset({Filler.EMPTY_TEXT}))
+    assert json.loads(filler.removeprefix(b"data: "))["candidates"][0]["content"]["parts"] == [{"text": ""}]
 
 
 def test_a_gemini_array_can_be_ended_as_valid_json_after_any_byte():

@@ -1,7 +1,9 @@
 """Responses of real providers, which are not part of the repository."""
 
+import gzip
 import json
 import random
+from base64 import b64decode
 from pathlib import Path
 
 import pytest
@@ -67,3 +69,17 @@ def test_a_recording_cut_before_its_finish_is_truncated(file):
 def test_a_recorded_error_has_its_category(file, status, category, code, delay):
     error = categorize(status, {}, (FOLDER / file).read_bytes())
     assert (error.category, error.code, error.retry_after_seconds) == (category, code, delay)
+
+
+def test_every_recorded_answer_is_whole_and_no_recorded_request_has_an_unknown_key():
+    answers = 0
+    with gzip.open(FOLDER / "exchanges.jsonl.gz") as lines:
+        exchanges = [exchange for exchange in map(json.loads, lines) if exchange["status"] == 200]
+    for exchange in exchanges:
+        call = classify(exchange["method"], exchange["path"], {}, (exchange.get("request") or "").encode())
+        if call.dialect.reader:
+            body = exchange.get("response", "").encode() or b64decode(exchange["response_base64"])
+            reading = read(call.dialect, body)
+            assert (reading.ending, reading.unfinished, call.unknown_keys) == ("complete", b"", ()), exchange["source"]
+            answers += 1
+    assert answers > 1600

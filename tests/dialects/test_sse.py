@@ -15,13 +15,13 @@ TEXT = chunk(content="a")
 def test_an_event_comes_out_on_its_last_byte_with_any_line_end(name, line_end, bom):
     stream = STREAMS[name]
     reader, events = stream.reader(), []
-    for position, plain in enumerate(stream.events):
+    for position, plain in enumerate(event for event in stream.events if not event.startswith(b":")):
         raw = (b"" if position else bom) + plain.replace(b"\n", line_end)
         *start, last = bytewise(raw)
         assert not any(reader.feed(byte) for byte in start)
         events += reader.feed(last)
         assert events[-1].raw == raw
-    assert spell(events) == stream.roles
+    assert spell(events) == stream.roles.lstrip("H")
 
 
 @pytest.mark.parametrize(
@@ -34,7 +34,8 @@ def test_an_event_comes_out_on_its_last_byte_with_any_line_end(name, line_end, b
         (b"event: ping\ndata: 2026-01-01\n\n", "H"),
         (b"id: 1\nretry: 500\n\n", "H"),
         (TEXT.replace(b"data: ", b"data:"), "C"),
-        (b": note\nid: 7\n" + TEXT, "C"),
+        (b": note\n", "H"),
+        (b": note\nid: 7\n: note\n" + TEXT, "HC"),
         (b'data: {"choices":\ndata: [{"delta":{"content":"a"}}]}\n\n', "C"),
         (b"event: error\ndata: upstream went away\n\n", "E"),
         (b'event: error\ndata: {"message":"no"}\n\n', "E"),
@@ -56,6 +57,15 @@ def test_a_flood_of_lines_is_passed_on_unread():
     event = b"retry: 1\n" * (MAX_LINES_PER_FEED // 5) + TEXT
     assert read(chat.STREAM, event * 6).roles == "CCCCU"
     assert read(chat.STREAM, *[event] * 6).roles == "CCCCCC"
+
+
+@pytest.mark.parametrize("unit", [b"\n", b":\n", b": %d\r\n\r\n", named("ping"), chunk()])
+def test_a_flood_of_heartbeats_makes_few_events(unit):
+    flood = b"".join(unit.replace(b"%d", b"%d" % number) for number in range(5000))
+    events = chat.ChatReader().feed(TEXT + flood + TEXT)
+    assert spell(events).replace("H", "") == "CC"
+    assert b"".join(event.raw for event in events) == TEXT + flood + TEXT
+    assert len(events) < 50
 
 
 def test_the_name_stands_in_for_a_missing_type():

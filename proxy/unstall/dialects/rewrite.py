@@ -8,7 +8,7 @@ import msgspec
 
 from unstall.dialects import request
 from unstall.dialects.base import Call
-from unstall.dialects.framing.payload import load, text
+from unstall.dialects.framing.payload import dump, load, text
 
 # Bedrock, Gemini and Vertex, and Azure.
 _MODEL_IN_PATH = re.compile(
@@ -43,10 +43,9 @@ def with_model(
     if in_path and in_path.lastgroup == "google":
         # Gemini repeats the path's "models/" in the body. Mistral on Vertex leaves the version out there.
         model = "".join(_value(fields["model"]).rpartition("/")[:2]) + model.partition("@")[0]
-    try:
-        body = msgspec.json.encode(fields | {"model": model})
-    except UnicodeEncodeError:  # Half a surrogate pair, in a body that only the lenient parser could read.
-        return None
+    # Each value is still the client's own bytes, unless only the lenient parser could read them.
+    encode = msgspec.json.encode if isinstance(fields["model"], msgspec.Raw) else dump
+    body = encode(fields | {"model": model})
     kept = {name: value for name, value in headers.items() if name not in _OF_THE_OLD_BODY}
     return route + mark + query, kept | {"content-length": str(len(body))}, body
 

@@ -17,13 +17,16 @@ class Weight(IntEnum):
 def weigh(value: object, depth: int = 0) -> Weight:
     if not value:
         return Weight.NOTHING
-    if isinstance(value, str) and value.isspace():
-        return Weight.WHITESPACE
+    if isinstance(value, str):
+        return Weight.WHITESPACE if value.isspace() else Weight.SOMETHING
     if isinstance(value, dict):
-        value = [inner for key, inner in value.items() if inner and key not in _LABELS]
+        value = [inner for key, inner in value.items() if key not in _LABELS]
     if not isinstance(value, list) or depth == _MAX_DEPTH:
         return Weight.SOMETHING
-    weight = Weight.NOTHING
-    for inner in value:
-        weight = max(weight, weigh(inner, depth + 1))
-    return weight
+    heaviest = Weight.NOTHING
+    for inner in filter(None, value):
+        weight = weigh(inner, depth + 1)
+        if weight is Weight.SOMETHING:
+            return weight
+        heaviest = heaviest or weight
+    return heaviest

@@ -5,7 +5,6 @@ from dataclasses import replace
 from unstall.dialects.base import Dialect, Event
 from unstall.dialects.formats import usage
 from unstall.dialects.formats.gemini import error_body
-from unstall.dialects.formats.generic import error_object
 from unstall.dialects.framing import sse
 from unstall.dialects.framing.document import DocumentReader
 from unstall.dialects.framing.payload import Json, identifier, mapping, text
@@ -16,6 +15,8 @@ _RUNNING = ("in_progress", "queued")
 
 
 class InteractionsReader(sse.SseReader):
+    """It has no error event: google-genai 3.12 hands one to its caller like any other, and does not raise."""
+
     ping = b""
 
     def __init__(self) -> None:
@@ -58,9 +59,6 @@ class InteractionsReader(sse.SseReader):
     def _note_steps(self) -> None:
         kinds = self._open_steps.values()
         self.note_open(tool=any(kind.endswith("_call") for kind in kinds), reasoning="thought" in kinds)
-
-    def encode_error(self, message: str, status: int, *, started: bool) -> bytes:
-        return sse.encode({"event_type": "error", "error": error_object(message, status)}, "error")
 
 
 STREAM = Dialect("gemini-interactions", InteractionsReader, error_body, patient=True)

@@ -1,7 +1,8 @@
 """Server-sent events, and what servers send in their place.
 
-An event runs through its blank line. Lines end in LF, CRLF or CR. A CR at the end of the buffer may be half a CRLF,
-so it waits for the next byte, unless it is a blank line in a stream whose last line ended in a bare CR.
+An event runs through its blank line, and a comment between events is a heartbeat by itself. Lines end in LF, CRLF or
+CR. A CR at the end of the buffer may be half a CRLF, so it waits for the next byte, unless it is a blank line in a
+stream whose last line ended in a bare CR.
 """
 
 import re
@@ -24,6 +25,7 @@ _PINGS = (b"ping", b"keepalive", b"keep-alive", b"heartbeat")
 _SPECIAL_NAMES = (b"error", *_PINGS)
 _FIELDS = (b"data:", b"event:", b":", b"id:", b"retry:", b"error:")
 _SPACES = re.compile(rb"[ \t]*")
+_COMMENTS = re.compile(rb"(?:\n++|\r\n|:[^\r\n]*+\r?\n)*+")
 _SHORT_WAY_BYTES = 16384
 _MCP_PEEK_BYTES = 4096
 
@@ -109,6 +111,8 @@ class SseReader(Framer):
             self._lines_left -= 1
             if self._lines_left < 0:
                 raise Unreadable("too many lines arrived at once")
+            if line[:1] in (b":", b"") and not (self._lines or self._kept_back):
+                return self._comments()
             if line:
                 self._take_line(line)
             elif event := self._dispatch(self._cursor):
@@ -119,6 +123,12 @@ class SseReader(Framer):
         self._bare_json = None
         self._begin_event()
         return self._bare_document(start, end)
+
+    def _comments(self) -> Event:
+        """A comment or a blank line between events, with all that follow it."""
+        if not self._bare_cr:
+            self._cursor = skip(_COMMENTS, self._buffer, self._cursor)
+        return heartbeat(bytes(self._buffer[: self._cursor]))
 
     def _check_line_start(self) -> bool:
         """Whether an SSE line starts at the cursor. False if it is too early to tell, or if bare JSON starts there."""
