@@ -106,3 +106,11 @@ def parse(plain: bytes | None, fields: msgspec.json.Decoder[Any]) -> Any:
 def keys_in(plain: bytes) -> list[str]:
     """The top-level keys that have a value."""
     return [key for key, value in mapping(load(plain, FIELDS)).items() if value not in _UNSET]
+
+
+def canonical(headers: Mapping[str, str], body: bytes) -> bytes:
+    """The same bytes for bodies that differ only in their compression, spacing and order of keys."""
+    try:
+        return msgspec.json.encode(msgspec.json.decode(decoded(headers, body) or b""), order="sorted")
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return body  # It is not JSON that we can read, so only the same bytes are the same request.

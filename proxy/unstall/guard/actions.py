@@ -1,26 +1,48 @@
-"""What a guard asks the engine to do, in order."""
+"""What an exchange asks the engine to do, in order."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from unstall.guard.policy.routes import Route
 
 
 @dataclass(slots=True)
-class Connect:
-    """Send the request upstream; if `fresh`, on a new connection."""
+class Open:
+    """Send the request on this route; if `fresh`, on a new connection. Other attempts may be live."""
 
+    attempt: int
+    route: Route
     fresh: bool
 
 
 @dataclass(slots=True)
-class Disconnect:
-    """Give up the upstream attempt and its connection."""
+class Close:
+    """The attempt is over. Its connection can be used again only if its response had ended cleanly."""
+
+    attempt: int
+
+
+@dataclass(slots=True)
+class OpenWitness:
+    """Try a bare TCP connection to the attempt's peer, close it, and answer with `Witnessed`."""
+
+    attempt: int
 
 
 @dataclass(slots=True)
 class SendHead:
-    """Pass on the current attempt's response head; if `decoded`, without its encoding and length."""
+    """Pass on this attempt's response head; if `decoded`, without its encoding and length."""
 
+    attempt: int
     decoded: bool
+    extra: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class SendOwnHead:
+    """Begin a streamed 200 that no attempt has given yet."""
+
+    headers: Mapping[str, str]
 
 
 @dataclass(slots=True)
@@ -31,31 +53,31 @@ class Send:
 
 
 @dataclass(slots=True)
-class Wait:
-    """Let the client read what it has before the next action."""
-
-    seconds: float
-
-
-@dataclass(slots=True)
 class End:
-    """End the body cleanly."""
+    """End the body cleanly. On a WebSocket the turn is over, and the socket stays open."""
 
 
 @dataclass(slots=True)
 class Abort:
-    """Break off so that the client sees a failure: no last chunk, or close code 1011."""
+    """Break off so that the client sees a failure: no last chunk, close code 1011, or before a head a reset."""
 
     reason: str
 
 
 @dataclass(slots=True)
 class Respond:
-    """Answer in the provider's place."""
+    """Send a whole response in the provider's place."""
 
     status: int
     headers: Mapping[str, str]
     body: bytes
+
+
+@dataclass(slots=True)
+class Mark:
+    """Make the flow stand out in mitmweb."""
+
+    comment: str
 
 
 @dataclass(slots=True)
@@ -66,4 +88,9 @@ class Note:
     error: Exception | None = None
 
 
-type Action = Connect | Disconnect | SendHead | Send | Wait | End | Abort | Respond | Note
+@dataclass(slots=True)
+class Done:
+    """The last action: the exchange is closed, and so is each of its attempts."""
+
+
+type Action = Open | Close | OpenWitness | SendHead | SendOwnHead | Send | End | Abort | Respond | Mark | Note | Done

@@ -1,113 +1,118 @@
-"""The client's side of a request: what it has been sent, what keeps it waiting, and how it is told of a stall."""
+"""The client's side of an exchange: what it has been sent, and when its own timers run out."""
 
-import math
+from collections.abc import Mapping
 
-from unstall.dialects.base import Event, Role
-from unstall.guard.actions import Abort, Action, End, Respond, Send, SendHead, Wait
-from unstall.guard.attempt.body import MAX_SAMPLE_BYTES
+from unstall.dialects.base import Event, Reader, Role
+from unstall.guard.actions import Action, Send, SendHead, SendOwnHead
 from unstall.guard.attempt.state import Attempt
 from unstall.guard.policy.plan import Plan
-from unstall.records.vocabulary import Ending, Kind, Remedy
+from unstall.guard.policy.routes import Route
 
+FALLBACK_HEADER = "x-unstall-fallback"
 TIMEOUT_TOLERANCE_SECONDS = 2.0
-# Gemini CLI recognises the bare JSON error only when one read holds nothing else.
-_JSON_ENDING_GAP_SECONDS = 0.25
-_ERROR_WAIT_SECONDS = 1.0
 
 
 class ClientSide:
-    def __init__(self, plan: Plan, now: float) -> None:
+    def __init__(self, plan: Plan, actions: list[Action], now: float) -> None:
         self._plan = plan
-        self._head_due = now + plan.head_wait
+        self._actions = actions
+        self.began = now
+        self.last_sent = now
         self.head_sent = plan.websocket
-        self.committed = False
-        """The client has part of an attempt, so no other attempt can take its place."""
-        self.last_sent = now
-        self.error_due: float | None = None
-        """While a provider's error is kept back, the time at which it goes out as it is."""
-        self._error_body = bytearray()
+        self.committed: Attempt | None = None
+        """The attempt that the client has part of. No other can take its place."""
+        self.tool_call_seen = False
+        self.block_ended = False
+        self.withheld_at: float | None = None
+        """When bytes last came that the client would have had with no proxy, if it has had none since."""
+        self.withheld_event = False
+        """Some of those bytes were more than an SSE comment."""
 
-    def head(self, now: float, *, decoded: bool) -> list[Action]:
-        if self.head_sent:
-            return []
-        self.head_sent, self.last_sent = True, now
-        return [SendHead(decoded)]
+    def reader(self) -> Reader | None:
+        """The reader that knows what fits next in the client's stream. None if nothing is known to."""
+        if self.committed:
+            body = self.committed.reading
+            return body.reader if body else None
+        new_reader = self._plan.call.dialect.reader
+        return new_reader() if new_reader else None
 
-    def raw(self, now: float, data: bytes) -> list[Action]:
-        if self.error_due is not None:
-            self._error_body += data
-            return self.pass_error(now) if len(self._error_body) >= MAX_SAMPLE_BYTES else []
-        self.committed, self.last_sent = True, now
-        return [Send([data])]
-
-    def keep_error(self, now: float) -> None:
-        """A client may leave on the status alone, and only the body tells a spent quota from a rate limit."""
-        self.error_due = now + _ERROR_WAIT_SECONDS
-
-    def pass_error(self, now: float) -> list[Action]:
-        if self.error_due is None:
-            return []
-        body, self._error_body, self.error_due = bytes(self._error_body), bytearray(), None
-        return self.head(now, decoded=False) + (self.raw(now, body) if body else [])
-
-    def events(self, now: float, events: list[Event]) -> list[Action]:
-        if not events:
-            return []
-        actions: list[Action] = [] if self.head_sent else self.head(now, decoded=True)
-        actions.append(Send([event.raw for event in events]))
-        # Whitespace before a JSON document suits any attempt's document.
-        if self._plan.call.streaming or any(event.role is not Role.HEARTBEAT for event in events):
-            self.committed = True
-        self.last_sent = now
-        return actions
-
-    def keep_waiting(self, now: float, attempt: Attempt, filler: bytes, interval: float) -> list[Action]:
-        """The head or a filler, when the client's own timer would otherwise run out."""
+    def head(self, now: float, attempt: Attempt, *, decoded: bool) -> None:
         if not self.head_sent:
-            return self.head(now, decoded=True) if attempt.head and now >= self._head_due else []
-        if not filler or not interval:
-            return []
-        if attempt.holdback.holding and attempt.last_byte > self.last_sent:
-            # Without us, the bytes that we hold would have reset the client's timer.
-            interval = min(interval, (self._plan.advertised_timeout or math.inf) / 3)
-        if now - self.last_sent < interval:
-            return []
-        self.last_sent = now
-        return [Send([filler])]
+            self.head_sent = True
+            self._send(now, SendHead(attempt.number, decoded, _fallback_header(attempt.route)))
+
+    def takes_own_head(self) -> bool:
+        """Whether a head of ours and fillers can keep it waiting for as long as we like."""
+        plan = self._plan
+        if not plan.call.streaming or not plan.policy.filler_interval:
+            return False
+        reader = self.reader()
+        return reader is not None and bool(reader.filler(plan.profile.harmless_fillers))
+
+    def own_head(self, now: float) -> None:
+        self.head_sent = True
+        self._send(
+            now, SendOwnHead({"content-type": self._plan.call.dialect.content_type, "cache-control": "no-cache"})
+        )
+
+    def raw(self, now: float, attempt: Attempt, data: bytes) -> None:
+        self.committed = attempt
+        if data:
+            self._send(now, Send([data]))
+
+    def events(self, now: float, attempt: Attempt, events: list[Event]) -> None:
+        if not self.head_sent:
+            self.head(now, attempt, decoded=True)
+        pieces = []
+        for event in events:
+            pieces.append(event.raw)
+            if event.completes_tool:
+                self.tool_call_seen = True
+            if event.ends_block:
+                self.block_ended = True
+        if self.committed is None and self.commits(events):
+            self.committed = attempt
+        self._send(now, Send(pieces))
+
+    def commits(self, events: list[Event]) -> bool:
+        """Whitespace before a JSON document suits any attempt's document."""
+        return self._plan.call.streaming or any(event.role is not Role.HEARTBEAT for event in events)
+
+    def filler(self, now: float, filler: bytes) -> None:
+        self._send(now, Send([filler]))
+
+    def withhold(self, now: float, events: list[Event]) -> None:
+        self.withheld_at = now
+        if not self.withheld_event:
+            self.withheld_event = any(not event.raw.startswith(b":") for event in events)
 
     def own_timeout(self, now: float, attempt: Attempt) -> float | None:
         """The client's timeout that has just run out on a silent request, if one has."""
-        profile, advertised = self._plan.profile, self._plan.advertised_timeout
-        known = [*profile.timeouts, *(() if self.head_sent else profile.head_timeouts), *filter(None, [advertised])]
+        known = list(self._plan.profile.timeouts)
+        if not self.head_sent:
+            known += self._plan.profile.head_timeouts
+        if self._plan.advertised_timeout:
+            known.append(self._plan.advertised_timeout)
         for timeout in known:
             tolerance = min(TIMEOUT_TOLERANCE_SECONDS, timeout / 4)
             on_time = abs(now - self.last_sent - timeout) <= tolerance
-            if on_time and (attempt.head is None or now - attempt.last_progress >= timeout - tolerance):
+            silent = attempt.head is None or now - attempt.last_progress >= timeout - tolerance
+            if on_time and silent:
                 return timeout
         return None
 
-    def ending(self, now: float, attempt: Attempt, kind: Kind, detail: str) -> tuple[Remedy, list[Action]]:
-        """End the request in the way that this client retries. `attempt` is the one whose head it has."""
-        message, dialect = f"unstall: the provider's stream stalled ({kind}): {detail}", self._plan.call.dialect
-        abort = Abort(f"unstall: {kind}")
-        if self._plan.websocket:
-            return Remedy.CLOSE, [abort]
-        if not self.head_sent:
-            return Remedy.STATUS, [self.error_response(504, message, {"x-unstall-kind": kind})]
+    def _send(self, now: float, action: Action) -> None:
+        self._actions.append(action)
+        self.last_sent = now
+        self.withheld_at = None
+        self.withheld_event = False
 
-        answer = attempt.answer
-        if answer is None or not answer.readable or not self._plan.call.streaming:
-            return Remedy.FIN, [abort]
-        if self._plan.profile.ending is Ending.JSON:
-            gap = max(0.0, self.last_sent + _JSON_ENDING_GAP_SECONDS - now)
-            return Remedy.JSON, [Wait(gap), Send([dialect.error_body(message, 503)]), End()]
-        if self._plan.profile.ending is Ending.EVENT and (
-            event := answer.reader.error_event(message, started=self.committed)
-        ):
-            return Remedy.EVENT, [Send([event]), abort]
-        return Remedy.FIN, [abort]
 
-    def error_response(self, status: int, message: str, more: dict[str, str]) -> Respond:
-        dialect = self._plan.call.dialect
-        headers = {"content-type": "application/json", "retry-after": "1", "x-should-retry": "true"}
-        return Respond(status, {**headers, **dialect.error_headers, **more}, dialect.error_body(message, status))
+def name_of(route: Route) -> str:
+    return f"{route.host} {route.model}" if route.model else route.host
+
+
+def _fallback_header(route: Route) -> Mapping[str, str]:
+    if route.fallback is None:
+        return {}
+    return {FALLBACK_HEADER: name_of(route).encode("ascii", "backslashreplace").decode()}

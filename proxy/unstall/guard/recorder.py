@@ -1,99 +1,216 @@
-"""Keep one request's account, and publish it as records."""
+"""Keep one exchange's account, and publish it as records."""
 
-from unstall.dialects.base import Category, ProviderError
+from unstall.dialects.base import Category
 from unstall.dialects.errors import request_id
+from unstall.guard.actions import Action, Mark
 from unstall.guard.attempt.state import Attempt
-from unstall.guard.policy.identity import clip
-from unstall.guard.policy.plan import Plan, Policy
-from unstall.records.lifecycle import Finished, Replayed, Stalled, Started, Step
-from unstall.records.vocabulary import Kind, Outcome, Remedy, ReplayResult
+from unstall.guard.client import ClientSide
+from unstall.guard.failure import Failure
+from unstall.guard.policy.plan import Plan
+from unstall.guard.policy.routes import Route
+from unstall.guard.shared.state import Shared
+from unstall.guard.timeline import Timeline
+from unstall.records import lifecycle
+from unstall.records.lifecycle import Destination, Gap
+from unstall.records.views import Sample, WaitKey
+from unstall.records.vocabulary import AttemptResult, Cause, HedgeResult, Kind, Outcome, Remedy, ReplayResult, Wait
+from unstall.text import clip
 
-MAX_STEPS = 64
+_REPLAY_RESULTS = {AttemptResult.DELIVERED: ReplayResult.OK, AttemptResult.CANCELLED: ReplayResult.CANCELLED}
 
 
-class Ledger:
-    def __init__(self, policy: Policy, plan: Plan, now: float) -> None:
-        self._policy = policy
+def wait_key(route: Route, wait: Wait) -> WaitKey:
+    return WaitKey(route.host, route.port, route.model or "", wait)
+
+
+class Recorder:
+    def __init__(self, plan: Plan, shared: Shared, client: ClientSide, actions: list[Action], now: float) -> None:
+        self.timeline = Timeline(now)
+        self.attempts = 0
+        self._plan = plan
         self._request = plan.request
-        self._streaming = plan.call.streaming
-        self.began = now
-        self.last_kind: Kind | None = None
-        self.tool_call_seen = False
+        self._shared = shared
+        self._emit = shared.emit
+        self._client = client
+        self._actions = actions
         self._stalls = 0
-        self._replaying = False
-        self._first_content: float | None = None
-        self._steps: list[Step] = []
-        policy.emit(Started(request=plan.request))
+        self._hedges = 0
+        self._last_kind: Kind | None = None
+        self._stalled_since: float | None = None
 
-    def step(self, now: float, what: str) -> None:
-        del self._steps[MAX_STEPS - 1 :]
-        self._steps.append(Step(round(now - self.began, 3), what))
-
-    def content(self, now: float) -> None:
-        self.step(now, "content")
-        self._first_content = now - self.began
+    def started(self) -> None:
+        self._emit(lifecycle.Started(request=self._request))
 
     def stalled(
-        self, now: float, attempt: Attempt, kind: Kind, detail: str, remedy: Remedy, why_no_replay: str | None = None
+        self, now: float, attempt: Attempt, failure: Failure, remedy: Remedy, why_no_replay: str | None = None
     ) -> None:
+        assert failure.kind
         self._stalls += 1
-        self.last_kind = kind
-        self.step(now, f"stall:{kind}")
-        self._policy.emit(
-            Stalled(
+        self._last_kind = failure.kind
+        if self._stalled_since is None and remedy is not Remedy.NONE:
+            self._stalled_since = attempt.gaps.since
+        attempt.timeline.add(now, f"stall:{failure.kind}")
+        self._actions.append(Mark(f"unstall: {failure.kind}: {failure.detail}; remedy: {remedy}"))
+        self._emit(
+            lifecycle.Stalled(
                 request=self._request,
-                at=self._policy.wall_clock(),
-                kind=kind,
+                at=self._shared.wall_clock(),
+                kind=failure.kind,
                 remedy=remedy,
                 attempt=attempt.number,
                 silent_seconds=round(now - attempt.last_byte, 3),
-                detail=detail,
+                detail=failure.detail,
                 why_no_replay=why_no_replay,
-                tool_call_seen=self.tool_call_seen,
+                tool_call_seen=self._client.tool_call_seen,
+                shutdown=failure.shutdown,
             )
         )
-        if remedy is Remedy.REPLAY:
-            self._replaying = True
-            self.step(now, "replay")
 
-    def settle_replay(self, now: float, result: ReplayResult) -> None:
-        """Close the account of the replay that is under way, if one is."""
-        if not self._replaying:
+    def resumed(self, now: float, attempt: Attempt) -> None:
+        """This attempt's answer takes the place of a stalled one, if one has stalled."""
+        if self._stalled_since is None or attempt.error:
             return
-        self._replaying = False
-        if result is ReplayResult.OK:
-            self._policy.pause.succeeded(self._request.provider)
-        elif result is ReplayResult.FAILED:
-            self._policy.pause.failed(self._request.provider, now)
-        self._policy.emit(Replayed(request=self._request, result=result))
+        seconds = (attempt.first_content_at or now) - self._stalled_since
+        self._stalled_since = None
+        self._emit(lifecycle.Resumed(request=self._request, seconds=max(0.0, seconds)))
 
-    def finished(self, now: float, attempt: Attempt, outcome: Outcome, error: ProviderError | None) -> None:
-        results = {Outcome.RESCUED: ReplayResult.OK, Outcome.CANCELLED: ReplayResult.CANCELLED}
-        self.settle_replay(now, results.get(outcome, ReplayResult.FAILED))
-        self.step(now, f"end:{outcome}")
-        head, reader = attempt.head, attempt.answer.reader if attempt.answer else None
-        category = error.category if error else None
-        self._policy.emit(
-            Finished(
+    def retrying(self, failure: Failure, delay: float) -> None:
+        self._emit(
+            lifecycle.Retrying(
                 request=self._request,
-                at=self._policy.wall_clock(),
-                outcome=outcome,
-                category=Category.STALL if outcome is Outcome.ABORTED else category,
-                kind=self.last_kind,
-                stalls=self._stalls,
-                attempts=attempt.number,
-                status=head.status if head else None,
+                at=self._shared.wall_clock(),
+                category=failure.category,
+                status=failure.status,
+                error_code=clip(failure.error and failure.error.code),
+                delay_seconds=round(delay, 3),
+            )
+        )
+
+    def fell_back(self, route: Route, reason: str) -> None:
+        at = self._shared.wall_clock()
+        self._emit(lifecycle.FellBack(request=self._request, at=at, route=self._destination(route), reason=reason))
+
+    def hedge_began(self, now: float, beside: Attempt, *, standby: bool) -> None:
+        watch_only = self._plan.policy.watch_only
+        if not watch_only:
+            self._hedges += 1
+        self._emit(
+            lifecycle.HedgeBegan(
+                request=self._request,
+                at=self._shared.wall_clock(),
+                attempt=self.attempts + 1,
+                wait=beside.gaps.wait,
+                quiet_seconds=round(now - beside.gaps.since, 3),
+                suspect_path=beside.path.suspect,
+                standby=standby,
+                watch_only=watch_only,
+            )
+        )
+
+    def hedge_ended(self, now: float, result: HedgeResult, saved_seconds: float | None = None) -> None:
+        self.timeline.add(now, f"hedge:{result}")
+        self._emit(lifecycle.HedgeEnded(request=self._request, result=result, saved_seconds=saved_seconds))
+
+    def attempt_ended(
+        self, now: float, attempt: Attempt, result: AttemptResult, failure: Failure | None, *, abandoned: bool
+    ) -> None:
+        error = attempt.error or (failure and failure.error)
+        category = error.category if error else None
+        if failure and failure.ours:
+            category = Category.PROXY
+        reader = attempt.body.reader if attempt.body else None
+        at = self._shared.wall_clock()
+        self._emit(
+            lifecycle.AttemptEnded(
+                request=self._request,
+                number=attempt.number,
+                cause=attempt.cause,
+                route=self._destination(attempt.route),
+                result=result,
+                started_at=at - (now - attempt.began),
+                at=at,
+                kind=failure.kind if failure else None,
+                category=category,
+                status=attempt.head.status if attempt.head else None,
                 error_code=clip(error.code) if error else None,
-                provider_request_id=clip(
-                    (request_id(head.headers) if head else None) or (reader.response_id if reader else None)
-                ),
-                retry_after_seconds=error.retry_after_seconds if error else None,
+                provider_request_id=_provider_request_id(attempt),
                 input_tokens=reader.input_tokens if reader else None,
                 output_tokens=reader.output_tokens if reader else None,
                 bytes=attempt.bytes,
-                duration_seconds=now - self.began,
-                first_content_seconds=self._first_content,
-                max_gap_seconds=attempt.max_gap if head and self._streaming else None,
-                timeline=tuple(self._steps),
+                gaps=self._learn(now, attempt, failure),
+                peer=attempt.peer,
+                tcp=attempt.path.tcp,
+                timeline=attempt.timeline.steps,
+                abandoned=abandoned,
             )
         )
+        if attempt.cause is Cause.REPLAY:
+            replay_result = _REPLAY_RESULTS.get(result, ReplayResult.FAILED)
+            self._emit(lifecycle.Replayed(request=self._request, result=replay_result))
+
+    def finished(self, now: float, outcome: Outcome, attempt: Attempt | None, failure: Failure | None = None) -> None:
+        """`attempt` is the one whose figures stand for the request."""
+        self.timeline.add(now, f"end:{outcome}")
+        head = attempt.head if attempt else None
+        reader = attempt.body.reader if attempt and attempt.body else None
+        error = (failure and failure.error) or (attempt and attempt.error)
+        category = error.category if error else None
+        if outcome is Outcome.ABORTED:
+            category = Category.PROXY if failure and failure.ours else Category.STALL
+        fallback = first_content = None
+        if attempt and attempt.route.fallback and self._client.committed is attempt:
+            fallback = self._destination(attempt.route)
+        if attempt and attempt.first_content_at is not None:
+            first_content = attempt.first_content_at - self.timeline.began
+        self._emit(
+            lifecycle.Finished(
+                request=self._request,
+                at=self._shared.wall_clock(),
+                outcome=outcome,
+                category=category,
+                kind=self._last_kind,
+                stalls=self._stalls,
+                attempts=self.attempts,
+                hedges=self._hedges,
+                fallback=fallback,
+                from_standby=not self.attempts and outcome is Outcome.RESCUED,
+                shutdown=bool(failure and failure.shutdown),
+                status=(failure and failure.status) or (head.status if head else None),
+                error_code=clip(error.code) if error else None,
+                provider_request_id=_provider_request_id(attempt) if attempt else None,
+                retry_after_seconds=error.retry_after_seconds if error else None,
+                input_tokens=reader.input_tokens if reader else None,
+                output_tokens=reader.output_tokens if reader else None,
+                bytes=attempt.bytes if attempt else 0,
+                duration_seconds=now - self.timeline.began,
+                first_content_seconds=first_content,
+                max_gap_seconds=attempt.max_gap if attempt and head and self._plan.call.streaming else None,
+                timeline=self.timeline.steps,
+            )
+        )
+
+    def _learn(self, now: float, attempt: Attempt, failure: Failure | None) -> tuple[Gap, ...]:
+        call = self._plan.call
+        understood = call.dialect.reader and (attempt.reading or attempt.head is None)
+        # A flex tier queues by design, and an error comes sooner than content.
+        if not (call.streaming and call.generates and understood) or call.flex or attempt.error or self._request.drill:
+            return ()
+        gaps = attempt.gaps.longest(cut_at=now if failure and failure.was_silence else None)
+        for gap in gaps:
+            self._shared.waits.add(wait_key(attempt.route, gap.wait), Sample(gap.seconds, gap.cut_short))
+        return gaps
+
+    def _destination(self, route: Route) -> Destination:
+        return Destination(
+            provider=self._shared.providers.name(route.host, route.port),
+            host=route.host,
+            port=route.port,
+            model=route.model,
+            fallback=route.fallback is not None,
+        )
+
+
+def _provider_request_id(attempt: Attempt) -> str | None:
+    in_head = attempt.head and request_id(attempt.head.headers)
+    in_body = attempt.body and attempt.body.reader.response_id
+    return clip(in_head or in_body)

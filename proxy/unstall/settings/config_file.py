@@ -11,6 +11,7 @@ from typing import Any
 from unstall.errors import SetupError
 from unstall.guard.policy.limits import Override, Timeouts
 from unstall.guard.policy.profiles import PROFILES, Profile
+from unstall.guard.policy.routes import REASONS, Fallback
 from unstall.records.vocabulary import Ending
 from unstall.settings import values
 from unstall.settings.model import SPECS
@@ -18,9 +19,16 @@ from unstall.settings.parse import parse_setting, parse_value
 
 type Parsers = dict[str, Callable[[str], Any]]
 
-_OVERRIDE: Parsers = {"host": values.host_glob, "model": values.text} | {
-    limit.name: values.duration for limit in fields(Timeouts)
+_GLOBS: Parsers = {"host": values.host_glob, "model": values.text}
+_LIMITS: Parsers = {limit.name: values.duration for limit in fields(Timeouts)}
+_OVERRIDE: Parsers = _GLOBS | _LIMITS | {"replay": values.switch, "hedge_after": values.hedge_after}
+_FALLBACK: Parsers = _GLOBS | {
+    "to_url": values.base_url,
+    "to_model": values.text,
+    "key_env": values.variable,
+    "on": values.one_of(*REASONS),
 }
+_LISTS = ("timeouts", "head_timeouts", "on")
 _CLIENT: Parsers = {
     "name": values.text,
     "user_agent": lambda value: values.text(value).lower(),
@@ -36,9 +44,11 @@ _CLIENT: Parsers = {
 def read(file: Path) -> dict[str, Any]:
     """The file's settings, parsed, by their field in `Settings`."""
     found: dict[str, Any] = {}
-    for name, raw, origin in _entries(_document(file), [*SPECS, "override", "client"], str(file)):
+    for name, raw, origin in _entries(_document(file), [*SPECS, "override", "fallback", "client"], str(file)):
         if name == "override":
             found["overrides"] = tuple(_override(*table) for table in _tables(raw, _OVERRIDE, origin))
+        elif name == "fallback":
+            found["fallbacks"] = tuple(_fallback(*table) for table in _tables(raw, _FALLBACK, origin))
         elif name == "client":
             found["clients"] = tuple(_client(*table) for table in _tables(raw, _CLIENT, origin))
         else:
@@ -85,7 +95,7 @@ def _tables(raw: object, parsers: Parsers, origin: str) -> Iterator[tuple[dict[s
         where = f"{origin} {number}"
         parsed: dict[str, Any] = {}
         for name, value, place in _entries(table, parsers, where):
-            if name in ("timeouts", "head_timeouts"):
+            if name in _LISTS:
                 items = value if isinstance(value, list) else [value]
                 parsed[name] = tuple(parse_value(parsers[name], item, place) for item in items)
             else:
@@ -94,10 +104,20 @@ def _tables(raw: object, parsers: Parsers, origin: str) -> Iterator[tuple[dict[s
 
 
 def _override(table: dict[str, Any], where: str) -> Override:
-    globs = {key: table.pop(key) for key in ("host", "model") if key in table}
-    if not globs or not table:
+    if _GLOBS.keys().isdisjoint(table) or _GLOBS.keys() >= table.keys():
         raise SetupError(f"{where}: give a host or a model, and at least one limit such as idle_timeout")
-    return Override(Timeouts(**table), **globs)
+    limits = {name: table.pop(name) for name in _LIMITS if name in table}
+    return Override(Timeouts(**limits), **table)
+
+
+def _fallback(table: dict[str, Any], where: str) -> Fallback:
+    if _GLOBS.keys().isdisjoint(table):
+        raise SetupError(f"{where}: give the host or the model that it is for")
+    if "to_url" not in table and "to_model" not in table:
+        raise SetupError(f"{where}: give a to_url, a to_model, or both")
+    if table.get("on") == ():
+        raise SetupError(f"{where}: on is empty, so it would never be used; choose from {', '.join(REASONS)}")
+    return Fallback(**table)
 
 
 def _client(table: dict[str, Any], where: str) -> Profile:

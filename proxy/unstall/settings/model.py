@@ -9,6 +9,7 @@ from typing import Any
 from unstall.guard.drill import Fault
 from unstall.guard.policy.limits import HedgeAfter, Override
 from unstall.guard.policy.profiles import Profile
+from unstall.guard.policy.routes import Fallback
 from unstall.records.vocabulary import Hold
 from unstall.settings import values
 from unstall.settings.values import Address, Keepalive, Network, Reverse
@@ -186,6 +187,8 @@ class Settings:
 
     overrides: tuple[Override, ...] = ()
     """From the config file's `[[override]]` tables."""
+    fallbacks: tuple[Fallback, ...] = ()
+    """From the config file's `[[fallback]]` tables, without their keys."""
     clients: tuple[Profile, ...] = ()
     """From the config file's `[[client]]` tables."""
     agent_name: str | None = None

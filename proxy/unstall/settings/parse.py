@@ -7,8 +7,8 @@ from unstall.errors import SetupError
 from unstall.settings import values
 from unstall.settings.model import Spec
 
-# A URL can carry a password or a token, so a wrong one is not echoed.
-_URL_PARSERS = (values.url, values.proxy_url, values.reverse)
+# A URL can carry a password, and people write a key in place of its variable, so a wrong one is not echoed.
+_NEVER_ECHOED = (values.url, values.base_url, values.proxy_url, values.reverse, values.variable)
 
 
 def parse_value[T](parse: Callable[[str], T], raw: object, origin: str, *, secret: bool = False) -> T:
@@ -17,7 +17,7 @@ def parse_value[T](parse: Callable[[str], T], raw: object, origin: str, *, secre
     try:
         return parse(str(raw).strip())
     except ValueError as error:
-        shown = "the value" if secret or parse in _URL_PARSERS else repr(str(raw)[:80])
+        shown = "the value" if secret or parse in _NEVER_ECHOED else repr(str(raw)[:80])
         raise SetupError(f"{origin}: {shown} is wrong; {error}") from None
 
 

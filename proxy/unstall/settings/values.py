@@ -178,6 +178,19 @@ def url(value: str) -> str:
     return value
 
 
+def base_url(value: str) -> str:
+    if "@" in urlsplit(url(value)).netloc or "?" in value or "#" in value or not value.isascii():
+        raise ValueError("use an ASCII URL with no login or query, such as https://gateway.example.com/anthropic")
+    return value.rstrip("/")
+
+
+def variable(value: str) -> str:
+    name = value.removeprefix("$")
+    if not (name.isascii() and name.isidentifier()):
+        raise ValueError("give the name of the variable that holds the key, such as GATEWAY_KEY, and not the key")
+    return name
+
+
 def proxy_url(value: str) -> str:
     """Proxy variables often leave out the scheme."""
     return url(value if "://" in value else f"http://{value}")

@@ -15,9 +15,9 @@ from unstall.engine.mitm.client_endpoint import refusal_response
 from unstall.engine.mitm.sockets import Sockets, transport_of
 from unstall.engine.net import tcp
 from unstall.engine.net.pacing import Pacer
-from unstall.guard.policy.identity import clip
 from unstall.records.lifecycle import CaRejected
 from unstall.settings.values import Keepalive
+from unstall.text import clip
 
 log = logging.getLogger(__name__)
 

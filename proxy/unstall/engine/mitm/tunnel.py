@@ -13,10 +13,10 @@ from unstall.engine.core import Engine
 from unstall.engine.mitm.sockets import Sockets
 from unstall.engine.net import tcp
 from unstall.guard.diagnosis import diagnose
-from unstall.guard.policy.identity import clip
 from unstall.records.lifecycle import Tunnelled
 from unstall.records.views import Flow
 from unstall.records.vocabulary import Phase
+from unstall.text import clip
 
 log = logging.getLogger(__name__)
 

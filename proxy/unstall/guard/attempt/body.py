@@ -1,42 +1,24 @@
 """Read one attempt's response body, as far as its status, encoding and dialect allow."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
 
 from unstall.dialects.base import Call, Event, ProviderError, Reader, Role
 from unstall.dialects.classify import opens_mcp_channel
 from unstall.dialects.errors import categorize
 from unstall.dialects.framing.encoding import DecodeError, decoder_for
 from unstall.guard.actions import Note
+from unstall.guard.inputs import Head
+from unstall.guard.shared.budgets import Budget
 
 # Enough for any provider's error, and for the first event of an MCP channel.
 MAX_SAMPLE_BYTES = 64 << 10
+UNDECODED = Note("a response could not be decoded, so it passes unread")
 # No heartbeat is this large, so an event that has grown past it is content on its way.
 _LARGE_EVENT_BYTES = 4096
 
 
-@dataclass(frozen=True, slots=True)
-class Head:
-    """A response head. Header names are in lower case."""
-
-    status: int
-    headers: Mapping[str, str]
-
-    @property
-    def ok(self) -> bool:
-        return 200 <= self.status < 300
-
-    @property
-    def sized(self) -> bool:
-        return "content-length" in self.headers
-
-    @property
-    def encoding(self) -> str:
-        return self.headers.get("content-encoding", "")
-
-
-class Opaque:
-    """A body that passes as it is: an error, an unknown encoding or an unknown dialect.
+class OpaqueBody:
+    """A body that passes as it is: any status but 200, an unknown encoding or an unknown dialect.
 
     Its start is sampled for the provider's error, or for the sign of an MCP channel.
     """
@@ -46,6 +28,9 @@ class Opaque:
         self._decoder = decoder_for(head.encoding)
         self._sample = b""
         self.mcp = any(name.startswith("mcp-") for name in head.headers)
+        self.kept_until: float | None = None
+        """While an error is kept back, the time at which it is judged by what has come."""
+        self.kept = b""
 
     def feed(self, data: bytes) -> Note | None:
         if self._decoder is None:
@@ -54,58 +39,73 @@ class Opaque:
             self._sample += self._decoder.feed(data)[: MAX_SAMPLE_BYTES - len(self._sample)]
         except DecodeError:
             self._decoder = None
-            return Note("a response could not be decoded, so it passes unread")
-        known = opens_mcp_channel(self._sample) if self._head.ok else None
-        if known is not None or len(self._sample) == MAX_SAMPLE_BYTES:
+            return UNDECODED
+        is_mcp = opens_mcp_channel(self._sample) if self._head.status == 200 else None
+        if is_mcp is not None or len(self._sample) == MAX_SAMPLE_BYTES:
             self._decoder = None
-            self.mcp = self.mcp or bool(known)
+            self.mcp = self.mcp or bool(is_mcp)
         return None
 
     @property
     def error(self) -> ProviderError | None:
-        return categorize(self._head.status, self._head.headers, self._sample) if self._head.status >= 400 else None
+        if self._head.status < 400:
+            return None
+        return categorize(self._head.status, self._head.headers, self._sample)
 
 
-class Answer:
+class ReadBody:
     """A body in a known dialect. If the reader gives up or has a bug, the decoded bytes flow on unread."""
 
-    def __init__(self, reader: Reader, decode: Callable[[bytes], bytes] | None, dialect: str) -> None:
-        self.reader = reader
+    def __init__(
+        self, call: Call, new_reader: Callable[[], Reader], decode: Callable[[bytes], bytes] | None, budget: Budget
+    ) -> None:
+        self.reader = new_reader()
         self.readable = True
         self.growing = False
         """The last bytes added to a large event."""
+        self.buffered = 0
         self.note: Note | None = None
+        self._call = call
+        self._new_reader = new_reader
         self._decode = decode
-        self._dialect = dialect
-        # Our own copy of the reader's buffer: after a bug, the reader's cannot be trusted.
+        self._budget = budget
+        self._charged = 0
+        # A copy of the reader's buffer, as a bug can lose events that it had cut out. A document is one event.
         self._unread = bytearray()
 
     @classmethod
-    def of(cls, call: Call, head: Head) -> "Answer | None":
+    def of(cls, call: Call, head: Head, budget: Budget) -> "ReadBody | None":
         decoder = decoder_for(head.encoding)
-        if call.dialect.reader is None or decoder is None or not head.ok or head.status == 204:
+        if call.dialect.reader is None or decoder is None or head.status != 200:
             return None
-        return cls(call.dialect.reader(), decoder.feed if head.encoding else None, call.dialect.name)
+        return cls(call, call.dialect.reader, decoder.feed if head.encoding else None, budget)
 
     def feed(self, data: bytes) -> list[Event]:
         """Raises DecodeError."""
-        if self._decode and not (data := self._decode(data)):
-            return []
+        if self._decode:
+            data = self._decode(data)
+            if not data:
+                return []
         if not self.readable:
             return [Event(data, Role.UNREADABLE)]
         try:
             events = self.reader.feed(data)
             buffered = self.reader.buffered
         except Exception as error:
-            return self._failed(error, data)
+            return [self._give_up("its reader has a bug", data, error)]
+        self.buffered = buffered
         self.growing = buffered > _LARGE_EVENT_BYTES and not data.isspace()
-        if buffered:
+        if self.reader.problem:
+            self._stop_reading(self.reader.problem)
+        elif not self._call.streaming:
+            self._charge(buffered)
+            if buffered and self._budget.left < 0:
+                events.append(self._give_up("the cap on held bytes was reached", b""))
+        elif buffered:
             self._unread += data
             del self._unread[:-buffered]
         elif self._unread:
             self._unread.clear()
-        if self.reader.problem:
-            self._give_up(self.reader.problem)
         return events
 
     def close(self) -> list[Event]:
@@ -114,27 +114,39 @@ class Answer:
         try:
             events = self.reader.close()
         except Exception as error:
-            return self._failed(error, b"")
+            return [self._give_up("its reader has a bug", b"", error)]
         del self._unread[: sum(len(event.raw) for event in events)]
         if self.reader.problem:
-            self._give_up(self.reader.problem)
+            self._stop_reading(self.reader.problem)
         return events
+
+    def closing(self) -> bytes:
+        return self.reader.closing() if self.readable else b""
 
     def rest(self) -> bytes:
         """What follows a finished answer's last event at a clean end: its own framing, but never half an event."""
-        closing = self.reader.closing() if self.readable else b""
-        return bytes(self._unread) if self._unread.strip() == closing.strip() else closing
+        closing = self.closing()
+        if self._unread.strip() == closing.strip():
+            return bytes(self._unread)
+        return closing
 
-    @property
-    def buffered(self) -> int:
-        return len(self._unread)
+    def discard(self) -> None:
+        self._charge(0)
 
-    def _failed(self, error: Exception, data: bytes) -> list[Event]:
-        rest = bytes(self._unread) + data
-        self._give_up("its reader has a bug", error)
-        return [Event(rest, Role.UNREADABLE)]
+    def _charge(self, size: int) -> None:
+        self._budget.left -= size - self._charged
+        self._charged = size
 
-    def _give_up(self, problem: str, error: Exception | None = None) -> None:
+    def _give_up(self, problem: str, data: bytes, error: Exception | None = None) -> Event:
+        """Return all that the client has not had: what the reader held before `data`, and `data`."""
+        before = bytes(self._unread) if self._call.streaming else self.reader.unfinished()[: self.buffered]
+        self.reader = self._new_reader()  # This frees the old one's buffer.
+        self._stop_reading(problem, error)
+        return Event(before + data, Role.UNREADABLE)
+
+    def _stop_reading(self, problem: str, error: Exception | None = None) -> None:
         self.readable = False
+        self.buffered = 0
         self._unread.clear()
-        self.note = Note(f"a stream in {self._dialect} flows on under the idle timer alone: {problem}", error)
+        self.discard()
+        self.note = Note(f"a stream in {self._call.dialect.name} flows on under the idle timer alone: {problem}", error)

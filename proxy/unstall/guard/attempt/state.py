@@ -1,115 +1,200 @@
-"""One try at a request: how far it has come, and which limit it is running towards."""
+"""One try at a request, and how far it has come.
 
-from typing import NamedTuple
+    connecting -> waiting -> preamble -> streaming <-> marked -> finished
+
+`_NEXT` is the whole state machine, and a signal that it does not list changes nothing. Any phase can be closed.
+"""
+
+from enum import Enum, auto
 
 from unstall.dialects.base import Event, ProviderError, Role
-from unstall.guard.attempt.body import Answer, Head, Opaque
-from unstall.guard.attempt.holdback import Holdback
+from unstall.guard.attempt.body import OpaqueBody, ReadBody
+from unstall.guard.attempt.gaps import Gaps
+from unstall.guard.attempt.holdback import Holdback, is_content
+from unstall.guard.attempt.path import PathWatch
+from unstall.guard.inputs import Head
 from unstall.guard.policy.plan import Plan
-from unstall.guard.shared.repeats import Budget
-from unstall.records.vocabulary import Kind, Phase
+from unstall.guard.policy.routes import Route
+from unstall.guard.shared.budgets import Budget
+from unstall.guard.timeline import Timeline
+from unstall.records.vocabulary import Cause, Hold, Phase, Wait
 
 
-class Timer(NamedTuple):
-    kind: Kind | None
-    """None for the wait after a finished answer, which ends in success."""
-    since: float
-    limit: float
+class Signal(Enum):
+    CONNECTION = auto()
+    STALE_CONNECTION = auto()
+    HEAD = auto()
+    CONTENT = auto()
+    MARKER = auto()
+    TERMINATOR = auto()
+    """The dialect's own, the provider's error, or a clean end after a marker."""
 
-    @property
-    def due(self) -> float:
-        return self.since + self.limit
+
+_NEXT: dict[Phase, dict[Signal, Phase]] = {
+    Phase.CONNECTING: {Signal.CONNECTION: Phase.WAITING},
+    Phase.WAITING: {Signal.HEAD: Phase.PREAMBLE, Signal.STALE_CONNECTION: Phase.CONNECTING},
+    Phase.PREAMBLE: {Signal.CONTENT: Phase.STREAMING, Signal.MARKER: Phase.MARKED, Signal.TERMINATOR: Phase.FINISHED},
+    Phase.STREAMING: {Signal.MARKER: Phase.MARKED, Signal.TERMINATOR: Phase.FINISHED},
+    Phase.MARKED: {Signal.CONTENT: Phase.STREAMING, Signal.TERMINATOR: Phase.FINISHED},
+    Phase.FINISHED: {},
+    Phase.CLOSED: {},
+}
 
 
 class Attempt:
-    def __init__(self, plan: Plan, number: int, factor: int, budget: Budget, now: float) -> None:
-        self._plan = plan
+    def __init__(
+        self,
+        plan: Plan,
+        route: Route,
+        number: int,
+        cause: Cause,
+        *,
+        hold: Hold,
+        budget: Budget,
+        timeline: Timeline,
+        now: float,
+    ) -> None:
+        self.plan = plan
+        self.route = route
         self.number = number
-        self.factor = factor
-        self.limits = plan.limits.times(factor) if factor > 1 else plan.limits
-        self.holdback = Holdback(plan.hold, budget, hold_tool_calls=plan.profile.hold_tool_calls)
+        self.cause = cause
+        self.timeline = timeline
+        self.began = now
         self.phase = Phase.CONNECTING
+        self.factor = 1
+        """Its limits are this many times the route's, as the same request has timed out before."""
+        self.limits = route.limits
+        self.head_by: float | None = None
+        """When its head must be there, for a verdict to reach the client while that still waits."""
+        self.sent = False
+        self.peer: str | None = None
         self.head: Head | None = None
-        self.answer: Answer | None = None
-        self.opaque: Opaque | None = None
-        self.last_byte = self.last_progress = now
+        self.body: ReadBody | None = None
+        self.opaque: OpaqueBody | None = None
+        self.holdback = Holdback(hold, budget, hold_tool_calls=plan.profile.hold_tool_calls)
+        self.path = PathWatch()
+        self.gaps = Gaps(now)
+        self.last_byte = now
+        self.last_progress = now
         self.max_gap = 0.0
         self.bytes = 0
+        self.content_bytes = 0
+        self.first_content_at: float | None = None
+        self.went_on = False
+        """Content has followed a marker, so this stream's markers do not show that it is whole."""
+        self._budget = budget
+
+    @property
+    def reading(self) -> ReadBody | None:
+        """Its body, for as long as we understand it."""
+        return self.body if self.body and self.body.readable else None
+
+    @property
+    def error(self) -> ProviderError | None:
+        if self.body:
+            return self.body.reader.error
+        return self.opaque.error if self.opaque else None
+
+    @property
+    def may_be_whole(self) -> bool:
+        """Silence from here on would end it as a success."""
+        return self.phase is Phase.FINISHED or (self.phase is Phase.MARKED and not self.went_on)
+
+    def move(self, signal: Signal) -> bool:
+        """Whether the signal applied."""
+        following = _NEXT[self.phase].get(signal)
+        if following is None:
+            return False
+        self.phase = following
+        return True
+
+    def close(self) -> None:
+        self.phase = Phase.CLOSED
+        self.holdback.take()
+        if self.body:
+            self.body.discard()
+
+    def stretch_limits(self, factor: int) -> None:
+        if factor > self.factor:
+            self.factor = factor
+            self.limits = self.route.limits.times(factor)
 
     def restart_timers(self, now: float) -> None:
-        self.last_byte = self.last_progress = now
+        self.last_byte = now
+        self.last_progress = now
+        self.gaps.since = now
 
     def excuse(self, seconds: float, now: float) -> None:
+        """These seconds of silence were not the provider's."""
         self.last_byte = min(self.last_byte + seconds, now)
         self.last_progress = min(self.last_progress + seconds, now)
+        self.gaps.since = min(self.gaps.since + seconds, now)
 
     def heard(self, now: float) -> None:
         if now - self.last_byte > self.max_gap:
             self.max_gap = now - self.last_byte
         self.last_byte = now
+        if self.path.tcp:
+            self.path.probed(None, suspect=False)
 
-    def open_body(self, head: Head, now: float) -> None:
+    def connected(self, now: float, peer: str | None) -> None:
+        if self.move(Signal.CONNECTION):
+            self.sent = True
+            self.peer = peer
+            self.restart_timers(now)
+            self.timeline.add(now, "connected")
+
+    def open_body(self, now: float, head: Head) -> bool:
+        """Whether a head was due."""
+        if not self.move(Signal.HEAD):
+            return False
         self.heard(now)
-        self.head, self.phase = head, Phase.PREAMBLE
-        self.answer = Answer.of(self._plan.call, head)
-        self.opaque = None if self.answer else Opaque(head)
-        if self._plan.call.streaming:
+        self.timeline.add(now, "head")
+        self.head = head
+        self.body = ReadBody.of(self.plan.call, head, self._budget)
+        if self.body is None:
+            self.opaque = OpaqueBody(head)
+        if self.plan.call.streaming:
             self.last_progress = now
+        return True
 
-    def advance(self, events: list[Event], now: float) -> None:
+    def advance(self, now: float, body: ReadBody, events: list[Event]) -> bool:
+        """Follow the events that came. Return whether they are progress."""
+        progress = not events and body.growing
         for event in events:
             role = event.role
-            if role is Role.HEARTBEAT or (role is Role.PREAMBLE and self.phase is not Phase.FINISHED):
-                continue
+            if is_content(event) or role is Role.UNREADABLE:
+                self.content_bytes += len(event.raw)
+                if self.phase is not Phase.STREAMING:
+                    self._content(now)
+            if role is Role.MARKER:
+                self.move(Signal.MARKER)
+            elif role is Role.FINISH or role is Role.ERROR:
+                self.finish(now)
+                self.last_progress = now
+            if event.advances:
+                progress = True
+        if progress:
             self.last_progress = now
-            if role in (Role.MARKER, Role.FINISH, Role.ERROR):
-                self.phase = Phase.FINISHED
-            elif self.phase is Phase.PREAMBLE:
-                self.phase = Phase.STREAMING
-        if not events and self.answer and self.answer.growing:
-            self.last_progress = now
+            self.gaps.progressed(now, self._wait(body))
+        return progress
 
-    @property
-    def error(self) -> ProviderError | None:
-        if self.answer:
-            return self.answer.reader.error
-        return self.opaque.error if self.opaque else None
+    def advance_unread(self, now: float) -> None:
+        self.move(Signal.CONTENT)
+        self.last_progress = now
 
-    def timer(self) -> Timer | None:
-        limits, streaming = self.limits, self._plan.call.streaming
-        if self.phase is Phase.CONNECTING:
-            return Timer(Kind.CONNECT, self.last_byte, limits.connect)
-        if self._plan.exempt or (self.opaque and self.opaque.mcp):
-            return None
-        if self.head is None:
-            kind, limit = (Kind.HEADERS, limits.headers) if streaming else (Kind.IDLE, limits.request)
-            return Timer(kind, self.last_byte, limit)
-        if self.phase is Phase.FINISHED:
-            return Timer(None, self.last_progress, limits.linger)
+    def finish(self, now: float) -> None:
+        if self.move(Signal.TERMINATOR):
+            self.timeline.add(now, "error" if self.error else "finished")
 
-        idle = Timer(Kind.IDLE, self.last_byte, limits.idle)
-        answer = self.answer
-        if answer is None or not answer.readable:
-            return idle._replace(limit=limits.request) if self.head.ok and self.head.sized else idle
-        if not streaming:
-            # Some gateways send the head at once and pad with whitespace while the model works.
-            unanswered = Timer(Kind.IDLE, self.last_progress, limits.request)
-            return idle if answer.buffered and idle.due < unanswered.due else unanswered
+    def _content(self, now: float) -> None:
+        if self.phase is Phase.MARKED:
+            self.went_on = True
+        if self.move(Signal.CONTENT) and self.first_content_at is None:
+            self.first_content_at = now
+            self.timeline.add(now, "content")
 
-        progress = Timer(Kind.NO_PROGRESS, self.last_progress, limits.progress)
-        if answer.reader.item_open:
-            idle = idle._replace(limit=limits.progress)
-        if idle.limit == progress.limit and idle.since - progress.since < idle.limit / 10:
-            return idle  # Both are about to fire, and "no bytes" is the truer verdict.
-        return idle if idle.due <= progress.due else progress
-
-    def describe(self, timer: Timer) -> str:
-        limit = f"{timer.limit:g} s"
-        if timer.kind is Kind.CONNECT:
-            return f"no connection within {limit}"
-        if timer.kind is Kind.HEADERS:
-            return f"no response head for {limit}"
-        if timer.kind is Kind.NO_PROGRESS:
-            return f"no progress for {limit}"
-        unanswered = not self._plan.call.streaming and timer.limit == self.limits.request
-        return f"no answer for {limit}" if unanswered else f"no bytes for {limit}"
+    def _wait(self, body: ReadBody) -> Wait:
+        if body.reader.item_open:
+            return Wait.TOOL if body.reader.tool_open else Wait.REASONING
+        return Wait.START if self.first_content_at is None else Wait.TEXT

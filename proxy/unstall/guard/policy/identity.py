@@ -2,12 +2,7 @@
 
 from collections.abc import Mapping
 
-MAX_LENGTH = 200
-
-
-def clip(text: str | None) -> str | None:
-    """Bound text from the wire, and replace bytes that are not UTF-8, which JSON and SQLite refuse."""
-    return text[:MAX_LENGTH].encode(errors="replace").decode() if text else None
+from unstall.text import clip
 
 
 def conversation(headers: Mapping[str, str]) -> tuple[str | None, str | None]:

@@ -1,6 +1,6 @@
 """How long a request may stay silent. docs/limits.md gives the evidence for each default."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import asdict, dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Literal
 
@@ -11,7 +11,7 @@ DEFAULT_CONNECT_SECONDS = 15.0
 DEFAULT_REQUEST_SECONDS = 3600.0
 # Flex tiers queue for up to 15 minutes, and a local model can take as long to load.
 SLOW_SERVICE_FACTOR = 4
-# Below the idle limit, so that the 504 reaches a client before its own 300 s timer fires.
+# Below the idle limit, so that a first attempt's verdict comes before a client's own 300 s timer fires.
 HEADER_FACTOR = 0.9
 PROGRESS_FACTOR = 2
 LINGER_SECONDS = 10.0
@@ -30,17 +30,19 @@ class Timeouts:
     request_timeout: float | None = None
 
     def under(self, other: "Timeouts") -> "Timeouts":
-        given = {f.name: value for f in fields(other) if (value := getattr(other, f.name)) is not None}
+        given = {name: value for name, value in asdict(other).items() if value is not None}
         return replace(self, **given)
 
 
 @dataclass(frozen=True, slots=True)
 class Override:
-    """Limits for the hosts and models that match these globs."""
+    """Settings for the hosts and models that match these globs. None leaves a setting as it is."""
 
     timeouts: Timeouts
     host: str = "*"
     model: str = "*"
+    replay: bool | None = None
+    hedge_after: HedgeAfter | None = None
 
     def matches(self, host: str, model: str | None) -> bool:
         return fnmatchcase(host, self.host) and fnmatchcase(model or "", self.model)
@@ -68,9 +70,12 @@ class Limits:
         )
 
 
-def resolve(chosen: Timeouts, *, default_idle: float, slow_service: bool, patient: bool) -> Limits:
+def resolve(chosen: Timeouts, *, slow_service: bool, patient: bool) -> Limits:
     """Fill in the limits that the user left open."""
-    idle = chosen.idle_timeout or default_idle * (SLOW_SERVICE_FACTOR if slow_service else 1)
+    default_idle = DEFAULT_IDLE_SECONDS
+    if slow_service:
+        default_idle *= SLOW_SERVICE_FACTOR
+    idle = chosen.idle_timeout or default_idle
     progress = chosen.progress_timeout or idle * PROGRESS_FACTOR
     if patient and chosen.idle_timeout is None:
         idle = max(idle, progress)

@@ -1,140 +1,188 @@
-"""From the settings and one request to the plan that its guard follows."""
+"""From the settings and one request to the plan that its exchange follows."""
 
 import math
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from fnmatch import fnmatchcase
+from functools import partial
 
 from unstall.dialects.base import Call
+from unstall.dialects.rewrite import is_signed
 from unstall.guard.policy import identity, limits
-from unstall.guard.policy.limits import Limits, Override, Timeouts
+from unstall.guard.policy.incoming import Incoming
+from unstall.guard.policy.limits import HedgeAfter, Limits, Override, Timeouts
 from unstall.guard.policy.profiles import Profile, profile_for
 from unstall.guard.policy.providers import is_local
-from unstall.guard.shared.provider_names import ProviderNames
-from unstall.guard.shared.repeats import Budget, Fingerprint, Repeats, ReplayPause
-from unstall.records.lifecycle import Record, Request
+from unstall.guard.policy.routes import Fallback, Route, rewritten
+from unstall.records.lifecycle import Request
 from unstall.records.vocabulary import Hold
+from unstall.text import clip
 
-# Our fillers switch off Claude Code's own watchdog, so we keep to its limit in its place.
-CLAUDE_CODE_IDLE_SECONDS = 180.0
 # Leaves time for the head to travel before a timeout that the request advertises.
 ADVERTISED_SHARE = 0.75
-_ADVERTISED = ("x-stainless-read-timeout", "x-stainless-timeout", "x-server-timeout")
+HAS_EFFECTS = "the request is not safe to send twice"
+HAS_UNKNOWN_KEY = "the request has a key that unstall does not know, so it may not be safe to send twice"
 
 
-@dataclass(frozen=True, slots=True)
-class Incoming:
-    """A request as it came from the client. Header names are in lower case, and `path` includes the query."""
-
-    host: str
-    port: int
-    path: str
-    headers: Mapping[str, str]
-    body: bytes | None
-
-
-@dataclass(frozen=True, slots=True)
-class Plan:
-    request: Request
-    call: Call
-    profile: Profile
-    limits: Limits
-    hold: Hold
-    websocket: bool
-    exempt: bool
-    """Silence is normal here, so no timer runs once the connection is made."""
-    fingerprint: Fingerprint
-    advertised_timeout: float | None
-    signed_at: float | None
-    """When an AWS signature was made, in seconds since the epoch."""
-
-    @property
-    def head_wait(self) -> float:
-        return min(self.profile.head_wait, (self.advertised_timeout or math.inf) * ADVERTISED_SHARE)
-
-
-@dataclass(kw_only=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Policy:
-    """The settings that guards follow, and the state that they share."""
+    """The settings that exchanges follow. A reload makes a new one, and open exchanges keep theirs."""
 
-    emit: Callable[[Record], None]
-    wall_clock: Callable[[], float]
     timeouts: Timeouts = field(default_factory=Timeouts)
     overrides: tuple[Override, ...] = ()
+    fallbacks: tuple[Fallback, ...] = ()
     clients: tuple[Profile, ...] = ()
     exempt_paths: tuple[str, ...] = ()
     hold: Hold = Hold.START
     replays: int = 1
+    hedge_after: HedgeAfter = "auto"
+    hedge_budget: float = 0.05
+    wait_for_provider: float = 0.0
     filler_interval: float = 30.0
     watch_only: bool = False
-    budget: Budget = field(default_factory=lambda: Budget(256 << 20))
-    repeats: Repeats = field(default_factory=Repeats)
-    pause: ReplayPause = field(default_factory=ReplayPause)
-    providers: ProviderNames = field(default_factory=ProviderNames)
+    agent_name: str | None = None
 
-    def plan(self, request_id: str, incoming: Incoming, call: Call, *, websocket: bool = False) -> Plan:
-        headers, host = incoming.headers, identity.clip(incoming.host) or "unknown"
-        profile = profile_for(headers, self.clients)
-        # Other sites use the same header names for their login tokens.
-        session, parent = identity.conversation(headers) if call.generates or call.dialect.reader else (None, None)
-        request = Request(
-            id=request_id,
-            started_at=self.wall_clock(),
-            provider=self.providers.name(host, incoming.port),
-            host=host,
-            dialect=call.dialect.name,
-            model=identity.clip(call.model),
-            agent=profile.name,
-            session=session,
-            parent=parent,
-            generates=call.generates,
-            has_tools=call.has_tools,
-        )
-        path = incoming.path.partition("?")[0]
-        # A turn on a socket has no head and is never replayed, so holding its start would gain nothing.
-        pointless = self.watch_only or call.background or (websocket and self.hold is Hold.START)
-        return Plan(
-            request=request,
-            call=call,
-            profile=profile,
-            limits=self._limits(request, call),
-            hold=Hold.NONE if pointless else self.hold,
-            websocket=websocket,
-            exempt=call.mcp or any(fnmatchcase(path, glob) for glob in self.exempt_paths),
-            fingerprint=lambda: hash((host, incoming.port, incoming.path, incoming.body)),
-            advertised_timeout=_advertised_timeout(headers),
-            signed_at=_signed_at(headers),
-        )
+    def for_model(self, host: str, model: str | None) -> Override:
+        """Every matching override applies, and a later one beats an earlier one."""
+        timeouts = self.timeouts
+        replay = None
+        hedge_after = self.hedge_after
+        for override in self.overrides:
+            if not override.matches(host, model):
+                continue
+            timeouts = timeouts.under(override.timeouts)
+            hedge_after = override.hedge_after or hedge_after
+            if override.replay is not None:
+                replay = override.replay
+        return Override(timeouts, replay=replay, hedge_after=hedge_after)
 
     def timeouts_for(self, host: str, model: str | None) -> Timeouts:
-        """Every matching override applies, and a later one beats an earlier one."""
-        chosen = self.timeouts
-        for override in self.overrides:
-            if override.matches(host, model):
-                chosen = chosen.under(override.timeouts)
-        return chosen
+        return self.for_model(host, model).timeouts
 
-    def _limits(self, request: Request, call: Call) -> Limits:
-        own_watchdog = request.agent == "claude-code" and request.host == "api.anthropic.com"
-        return limits.resolve(
-            self.timeouts_for(request.host, request.model),
-            default_idle=CLAUDE_CODE_IDLE_SECONDS if own_watchdog else limits.DEFAULT_IDLE_SECONDS,
-            slow_service=call.flex or is_local(request.host) or call.dialect.name.startswith("ollama"),
-            patient=call.dialect.patient,
-        )
+    def outlasts_outage(self, host: str) -> bool:
+        """Whether a request to this host could still be answered while the host is unreachable."""
+        if self.watch_only:
+            return False
+        return self.wait_for_provider > 0 or any(fnmatchcase(host, table.host) for table in self.fallbacks)
 
 
-def _advertised_timeout(headers: Mapping[str, str]) -> float | None:
-    values = (headers.get(name, "")[:12] for name in _ADVERTISED)
-    seconds = [float(value) for value in values if value.isascii() and value.replace(".", "", 1).isdigit()]
-    return min(filter(None, seconds), default=None)
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Plan:
+    policy: Policy
+    incoming: Incoming
+    request: Request
+    call: Call
+    profile: Profile
+    route: Route
+    """Where the client sent it."""
+    fallbacks: tuple[Route, ...]
+    hold: Hold
+    hedge_after: HedgeAfter
+    websocket: bool
+    exempt: bool
+    """Silence is normal here, so no timer runs once the connection is made."""
+    unsafe: str | None
+    """Why it must not be sent twice."""
+    needs_proof: bool
+    """Nobody named its host, so it may be some web app's API that only looks like a model's."""
+    advertised_timeout: float | None
+
+    @property
+    def head_wait(self) -> float:
+        """How long the response head may be kept back, from the request."""
+        return min(self.profile.head_wait, (self.advertised_timeout or math.inf) * ADVERTISED_SHARE)
+
+    @property
+    def head_patience(self) -> float:
+        """How long the client waits for a head, as far as we know."""
+        return self.advertised_timeout or self.profile.head_patience or math.inf
 
 
-def _signed_at(headers: Mapping[str, str]) -> float | None:
-    if (stamp := headers.get("x-amz-date")) is None:
-        return None
-    try:
-        return datetime.strptime(stamp, "%Y%m%dT%H%M%SZ").replace(tzinfo=UTC).timestamp()
-    except ValueError:
-        return -math.inf  # A signature of unknown age counts as too old to send again.
+def make_plan(
+    policy: Policy, incoming: Incoming, call: Call, *, request_id: str, provider: str, at: float, websocket: bool
+) -> Plan:
+    profile = profile_for(incoming.headers, policy.clients)
+    request = _request(policy, incoming, call, profile, request_id=request_id, provider=provider, at=at)
+    chosen = policy.for_model(request.host, request.model)
+    unsafe = _why_unsafe(incoming, call, profile, chosen.replay, websocket=websocket)
+
+    fallbacks: tuple[Route, ...] = ()
+    if call.generates and call.dialect.reader and not unsafe and not is_signed(incoming.path, incoming.headers):
+        tables = (table for table in policy.fallbacks if table.matches(request.host, request.model))
+        fallbacks = tuple(_fallback_route(policy, incoming, call, table) for table in tables)
+
+    # A turn on a socket has no head and is never replayed, so holding its start would gain nothing.
+    pointless = policy.watch_only or call.background or (websocket and policy.hold is Hold.START)
+    path = incoming.path.partition("?")[0]
+    return Plan(
+        policy=policy,
+        incoming=incoming,
+        request=request,
+        call=call,
+        profile=profile,
+        route=Route(request.host, incoming.port, request.model, *_pace(chosen.timeouts, request.host, call)),
+        fallbacks=fallbacks,
+        hold=Hold.NONE if pointless else policy.hold,
+        hedge_after=chosen.hedge_after or "auto",
+        websocket=websocket,
+        exempt=call.mcp or call.subscription or any(fnmatchcase(path, glob) for glob in policy.exempt_paths),
+        unsafe=unsafe,
+        needs_proof=not (incoming.named or chosen.replay or fallbacks),
+        advertised_timeout=incoming.advertised_timeout(),
+    )
+
+
+def _request(
+    policy: Policy, incoming: Incoming, call: Call, profile: Profile, *, request_id: str, provider: str, at: float
+) -> Request:
+    session = parent = path = None
+    # Other sites use the same header names for their login tokens, and put secrets in their paths.
+    if call.generates or call.dialect.reader:
+        session, parent = identity.conversation(incoming.headers)
+        path = clip(incoming.path.partition("?")[0])
+    return Request(
+        id=request_id,
+        started_at=at,
+        provider=provider,
+        host=clip(incoming.host) or "unknown",
+        port=incoming.port,
+        path=path,
+        dialect=call.dialect.name,
+        model=clip(call.model),
+        agent=policy.agent_name or profile.name,
+        client=profile.name,
+        traceparent=incoming.traceparent(),
+        session=session,
+        parent=parent,
+        generates=call.generates,
+        has_tools=call.has_tools,
+    )
+
+
+def _why_unsafe(
+    incoming: Incoming, call: Call, profile: Profile, by_hand: bool | None, *, websocket: bool
+) -> str | None:
+    # An override names a host, which also serves logins and uploads. It speaks only for the model calls.
+    is_model_call = call.generates or call.dialect.reader is not None
+    if websocket or incoming.body is None or not is_model_call:
+        return HAS_EFFECTS
+    if by_hand is not None:
+        return None if by_hand else "an override says not to replay it"
+    if not call.replayable:
+        return HAS_EFFECTS
+    # Such an agent would send the request again by itself, so a replay adds no effect.
+    if call.unknown_keys and not profile.resends:
+        return HAS_UNKNOWN_KEY
+    return None
+
+
+def _fallback_route(policy: Policy, incoming: Incoming, call: Call, table: Fallback) -> Route:
+    _, host, port = table.origin(incoming)
+    model = table.to_model or clip(call.model)
+    pace = _pace(policy.timeouts_for(host, model), host, call)
+    return Route(host, port, model, *pace, table, partial(rewritten, table, incoming, call))
+
+
+def _pace(chosen: Timeouts, host: str, call: Call) -> tuple[Limits, bool]:
+    """A route's limits, and whether it is local."""
+    local = is_local(host) or call.dialect.name.startswith("ollama")
+    return limits.resolve(chosen, slow_service=call.flex or local, patient=call.dialect.patient), local

@@ -42,6 +42,8 @@ class Profile:
     """The forms that are known to do it no harm. Gemini and Bedrock have none that suits every client."""
     resends: bool = False
     """An agent that sends a failed request again by itself, and has a timer of its own for a silent one."""
+    stops_at_error_events: bool = False
+    """It gives up at some retryable errors inside a 200, though it retries a broken stream."""
     head_patience: float | None = None
     """How long it waits for a response head with its default settings. None if it waits for ever, or is unknown."""
     same_retry: SameRetry = SameRetry.NEVER
@@ -73,6 +75,7 @@ PROFILES = (
         head_timeouts=(10.0,),
         hold_tool_calls=True,
         resends=True,
+        stops_at_error_events=True,
         head_patience=300.0,
         same_retry=SameRetry.ALWAYS,
         # Version 2 adds the broken answer to its retry, and asks the model to go on.
@@ -95,6 +98,7 @@ PROFILES = (
         timeouts=(300.0,),
         filler_events=True,
         resends=True,
+        stops_at_error_events=True,
         # The same JSON, with its keys in another order.
         same_retry=SameRetry.BEFORE_A_BLOCK_ENDS,
     ),

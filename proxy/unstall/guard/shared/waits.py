@@ -26,10 +26,48 @@ def threshold(wait: Wait, samples: Collection[Sample]) -> float:
     return max(MIN_SECONDS, lengths[math.ceil(_QUANTILE * len(lengths)) - 1])
 
 
+class _Gaps:
+    """One key's recent samples, and the threshold that they gave when they were last sorted."""
+
+    def __init__(self, wait: Wait, samples: Sequence[Sample] = ()) -> None:
+        self._wait = wait
+        self._samples = deque(samples, maxlen=MAX_SAMPLES)
+        self._threshold: float | None = None
+        self._unsorted = 0
+
+    def add(self, sample: Sample) -> None:
+        self._samples.append(sample)
+        self._unsorted += 1
+        if self._unsorted >= _SAMPLES_BETWEEN_SORTS or len(self._samples) == MIN_SAMPLES:
+            self._threshold = None
+
+    def threshold(self) -> float:
+        if self._threshold is None:
+            self._threshold = threshold(self._wait, self._samples)
+            self._unsorted = 0
+        return self._threshold
+
+
 class LearnedWaits:
     def __init__(self) -> None:
-        self._samples: dict[WaitKey, deque[Sample]] = {}
+        self._gaps: dict[WaitKey, _Gaps] = {}
+        """The least recently used key comes first."""
 
     def load(self, samples: Mapping[WaitKey, Sequence[Sample]]) -> None:
         for key, known in samples.items():
-            self._samples[key] = deque(known, maxlen=MAX_SAMPLES)
+            self._gaps.pop(key, None)
+            self._put(key, _Gaps(key.wait, known))
+
+    def add(self, key: WaitKey, sample: Sample) -> None:
+        gaps = self._gaps.pop(key, None) or _Gaps(key.wait)
+        gaps.add(sample)
+        self._put(key, gaps)
+
+    def threshold(self, key: WaitKey) -> float:
+        gaps = self._gaps.get(key)
+        return gaps.threshold() if gaps else COLD_SECONDS[key.wait]
+
+    def _put(self, key: WaitKey, gaps: _Gaps) -> None:
+        self._gaps[key] = gaps
+        if len(self._gaps) > MAX_KEYS:
+            del self._gaps[next(iter(self._gaps))]

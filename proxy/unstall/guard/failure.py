@@ -1,0 +1,56 @@
+"""Why an attempt cannot go on."""
+
+from dataclasses import dataclass
+
+from unstall.dialects.base import Category, ProviderError
+from unstall.guard.actions import Respond
+from unstall.records.vocabulary import Kind
+
+_TIMER_VERDICTS = (Kind.HEADERS, Kind.IDLE, Kind.NO_PROGRESS, Kind.OVERTAKEN)
+# Cloudflare's own, which not all clients retry. 524 is its 100 s limit for the origin's head.
+_EDGE_STATUSES = range(520, 525)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Failure:
+    """A verdict of ours if it has a `kind`, and otherwise the provider's `error`."""
+
+    detail: str
+    kind: Kind | None = None
+    error: ProviderError | None = None
+    status: int | None = None
+    """Set if the error came as a status, and not inside a 200."""
+    response: Respond | None = None
+    """That status's whole response, for when it has to be handed over after its attempt is closed."""
+    quote: str | None = None
+    """The provider's message. It goes to the client alone."""
+    refused: bool = False
+    """The connection failed at once."""
+    lasting: bool = False
+    """Trying again would not help, or is not wanted."""
+    ours: bool = False
+    shutdown: bool = False
+
+    @property
+    def category(self) -> Category:
+        if self.ours:
+            return Category.PROXY
+        return self.error.category if self.error else Category.STALL
+
+    @property
+    def reason(self) -> str:
+        """Its word in a fallback's `on`."""
+        if self.error and self.error.context_length:
+            return "context_length"
+        return self.category.value
+
+    @property
+    def was_silence(self) -> bool:
+        return self.kind in _TIMER_VERDICTS
+
+    @property
+    def hidden(self) -> bool:
+        """It is a retryable error in a form that clients do not all retry."""
+        if self.error is None or not self.error.category.retryable:
+            return False
+        return self.status is None or self.status in _EDGE_STATUSES

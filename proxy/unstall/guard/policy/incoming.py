@@ -1,0 +1,74 @@
+"""A request as it came from the client, and what its headers tell."""
+
+import hashlib
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+
+from unstall.dialects import request
+
+_ADVERTISED = ("x-stainless-read-timeout", "x-stainless-timeout", "x-server-timeout")
+_SECONDS = re.compile(r"[0-9]{1,9}(\.[0-9]+)?")
+_TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
+# A client's retry differs from its first try in these. All others must match, since any of them could be a credential.
+_VOLATILE = frozenset(
+    {
+        "b3",
+        "connection",
+        "content-length",
+        "traceparent",
+        "tracestate",
+        "x-client-request-id",
+        "x-request-id",
+        "x-stainless-retry-count",
+    }
+)
+
+
+@dataclass(frozen=True)
+class Incoming:
+    """Header names are in lower case, and `path` includes the query."""
+
+    host: str
+    port: int
+    path: str
+    headers: Mapping[str, str]
+    body: bytes | None
+    """None if it is streamed through, and not kept."""
+    scheme: str = "https"
+    named: bool = True
+    """The host is a provider's, or the user named it."""
+
+    @cached_property
+    def fingerprint(self) -> bytes:
+        """The same for a request with the same URL and body. Codex orders its JSON's keys anew on each try."""
+        digest = hashlib.sha256(ascii((self.scheme, self.host, self.port, self.path)).encode())
+        digest.update(request.canonical(self.headers, self.body or b""))
+        return digest.digest()
+
+    def digest(self) -> bytes:
+        """The same only for a request with the same URL, body and credentials."""
+        stable = sorted(header for header in self.headers.items() if header[0] not in _VOLATILE)
+        return hashlib.sha256(self.fingerprint + ascii(stable).encode()).digest()
+
+    def advertised_timeout(self) -> float | None:
+        values = (self.headers.get(name, "") for name in _ADVERTISED)
+        seconds = [float(value) for value in values if _SECONDS.fullmatch(value)]
+        return min(filter(None, seconds), default=None)
+
+    def signed_at(self) -> float | None:
+        """When an AWS signature was made, in seconds since the epoch."""
+        stamp = self.headers.get("x-amz-date")
+        if stamp is None:
+            return None
+        try:
+            return datetime.strptime(stamp, "%Y%m%dT%H%M%SZ").replace(tzinfo=UTC).timestamp()
+        except ValueError:
+            return -math.inf  # A signature of unknown age counts as too old to send again.
+
+    def traceparent(self) -> str | None:
+        value = self.headers.get("traceparent", "")
+        return value if _TRACEPARENT.fullmatch(value) else None

@@ -1,0 +1,91 @@
+"""The live attempts of an exchange: at most a leading one and its hedge. Each is opened and closed here, once."""
+
+from unstall.guard.actions import Action, Close, Open
+from unstall.guard.attempt.state import Attempt
+from unstall.guard.failure import Failure
+from unstall.guard.policy.plan import Plan
+from unstall.guard.policy.routes import Route
+from unstall.guard.recorder import Recorder
+from unstall.guard.shared.state import Shared
+from unstall.guard.timeline import Timeline
+from unstall.records.vocabulary import AttemptResult, Cause, HedgeResult, Hold
+
+
+class Race:
+    def __init__(self, plan: Plan, shared: Shared, recorder: Recorder, actions: list[Action]) -> None:
+        self.lead: Attempt | None = None
+        """None between two attempts, and at the end."""
+        self.hedge: Attempt | None = None
+        self._plan = plan
+        self._shared = shared
+        self._recorder = recorder
+        self._actions = actions
+        self._undecided: Attempt | None = None
+        """The hedge that has neither won nor lost. It becomes the lead if that one fails first."""
+
+    def live(self, number: int) -> Attempt | None:
+        if self.lead and self.lead.number == number:
+            return self.lead
+        if self.hedge and self.hedge.number == number:
+            return self.hedge
+        return None
+
+    def open_lead(self, now: float, route: Route, cause: Cause) -> Attempt:
+        self.lead = self._open(now, route, cause, self._plan.hold)
+        return self.lead
+
+    def open_hedge(self, now: float, route: Route, hold: Hold) -> Attempt:
+        self.hedge = self._open(now, route, Cause.HEDGE, hold)
+        self._undecided = self.hedge
+        return self.hedge
+
+    def promote(self) -> Attempt:
+        """The lead has ended, and its hedge takes its place."""
+        assert self.lead is None
+        assert self.hedge
+        self.lead = self.hedge
+        self.hedge = None
+        return self.lead
+
+    def decide(self, now: float, attempt: Attempt, result: HedgeResult, saved_seconds: float | None = None) -> None:
+        """Record how this attempt did as a hedge, if it is one and that is still open."""
+        if attempt is self._undecided:
+            self._undecided = None
+            self._recorder.hedge_ended(now, result, saved_seconds)
+
+    def end(
+        self, now: float, attempt: Attempt, result: AttemptResult, failure: Failure | None = None, *, abandoned: bool
+    ) -> None:
+        self.decide(now, attempt, HedgeResult.FAILED if failure and not failure.shutdown else HedgeResult.LOST)
+        self._recorder.attempt_ended(now, attempt, result, failure, abandoned=abandoned)
+        attempt.close()
+        if attempt is self.hedge:
+            self.hedge = None
+        else:
+            self.lead = None
+        self._close(attempt)
+
+    def drop_hedge(self, now: float) -> None:
+        if self.hedge:
+            self.end(now, self.hedge, AttemptResult.DROPPED, abandoned=True)
+
+    def _open(self, now: float, route: Route, cause: Cause, hold: Hold) -> Attempt:
+        recorder = self._recorder
+        recorder.attempts += 1
+        timeline = Timeline(recorder.timeline.began, recorder.timeline)
+        attempt = Attempt(
+            self._plan, route, recorder.attempts, cause, hold=hold, budget=self._shared.held, timeline=timeline, now=now
+        )
+        attempt.stretch_limits(self._shared.repeats.factor(self._plan.incoming, now))
+        if cause is not Cause.FIRST:
+            timeline.add(now, cause.value)
+        # A pooled connection may be as dead as the one that has just failed.
+        self._actions.append(Open(attempt.number, route, fresh=attempt.number > 1))
+        return attempt
+
+    def _close(self, attempt: Attempt) -> None:
+        for action in self._actions:
+            if isinstance(action, Open) and action.attempt == attempt.number:
+                self._actions.remove(action)  # The engine has not seen it, so nothing need be sent.
+                return
+        self._actions.append(Close(attempt.number))

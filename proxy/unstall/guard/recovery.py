@@ -1,0 +1,185 @@
+"""Carry out the strategy's decisions: begin each leading attempt, and bring the exchange to its one end."""
+
+from unstall.guard.actions import Action, Done, Note, Respond
+from unstall.guard.attempt.state import Attempt
+from unstall.guard.client import ClientSide
+from unstall.guard.endings import Farewell, ending
+from unstall.guard.failure import Failure
+from unstall.guard.policy.plan import HAS_UNKNOWN_KEY, Plan
+from unstall.guard.race import Race
+from unstall.guard.recorder import Recorder
+from unstall.guard.rescue import PATIENCE_SHARE
+from unstall.guard.shared.state import Shared
+from unstall.guard.strategy import GiveUp, KeepWaiting, Retry, Strategy
+from unstall.records.vocabulary import AttemptResult, Cause, Outcome, Remedy
+
+_REMEDIES = {Cause.REPLAY: Remedy.REPLAY, Cause.FALLBACK: Remedy.FALLBACK}
+
+
+class Recovery:
+    def __init__(
+        self,
+        plan: Plan,
+        shared: Shared,
+        strategy: Strategy,
+        race: Race,
+        client: ClientSide,
+        recorder: Recorder,
+        actions: list[Action],
+    ) -> None:
+        self.over = False
+        """The `Finished` record is out."""
+        self.done = False
+        """So is the last action."""
+        self.next_try: Retry | None = None
+        self.failure: Failure | None = None
+        """How the first route last failed."""
+        self.reported_at: float | None = None
+        """When a silence that is only being watched got its verdict."""
+        self._plan = plan
+        self._shared = shared
+        self._strategy = strategy
+        self._race = race
+        self._client = client
+        self._recorder = recorder
+        self._actions = actions
+        self._farewell = Farewell(Remedy.NONE, [])
+
+    def begin(self, now: float) -> None:
+        plan = self._plan
+        self._recorder.started()
+        kept = self._shared.kept.take(plan.incoming, now)
+        if kept:
+            self._answer_from_standby(now, kept)
+            return
+        if plan.call.generates:
+            self._shared.hedges.count_request(now)
+        if plan.unsafe == HAS_UNKNOWN_KEY:
+            for key in plan.call.unknown_keys:
+                advice = "if it has no effects, set replay = true in an [[override]]"
+                self._actions.append(Note(f"requests with the unknown key {key} are not replayed or hedged; {advice}"))
+        self.next_try = self._strategy.first(now)
+        self.tick(now)
+
+    def tick(self, now: float) -> None:
+        """Do what has been put off until now."""
+        if self.over:
+            if not self.done and now >= self._farewell.not_before:
+                self.done = True
+                self._actions += [*self._farewell.actions, Done()]
+        elif self.next_try and now >= self.next_try.not_before:
+            retry = self.next_try
+            self.next_try = None
+            if retry.cause is Cause.FALLBACK:
+                self._recorder.fell_back(retry.route, retry.reason)
+            self._fit_into_patience(now, self._race.open_lead(now, retry.route, retry.cause))
+
+    def fail(self, now: float, attempt: Attempt, failure: Failure, *, relayable: bool = False) -> bool:
+        """Act on a failure. Return False if the attempt goes on, which a `relayable` error does when it is final."""
+        race = self._race
+        if attempt is race.hedge:
+            self._strategy.on_hedge_failure(now, attempt, failure)
+            race.end(now, attempt, _result(failure), failure, abandoned=True)
+            return True
+        if attempt.route.fallback is None:
+            self.failure = failure
+        if race.hedge and not self._client.committed and not failure.shutdown:
+            self._hand_to_hedge(now, attempt, failure)
+            return True
+
+        race.drop_hedge(now)
+        match self._strategy.on_failure(now, attempt, failure):
+            case Retry() as retry:
+                self._retry(now, attempt, failure, retry)
+            case KeepWaiting():
+                self.reported_at = now
+                self._recorder.stalled(now, attempt, failure, Remedy.NONE)
+                return False
+            case GiveUp(reason):
+                # A fallback's error speaks of a key and a model that the client does not know.
+                if relayable and attempt.route.fallback is None:
+                    return False
+                self.give_up(now, attempt, failure, reason)
+        return True
+
+    def give_up(self, now: float, attempt: Attempt | None, failure: Failure, why: str | None) -> None:
+        """End the request with a failure. `attempt` is None between two attempts."""
+        told = failure
+        if attempt and attempt.route.fallback and self.failure and not self._client.committed and not failure.shutdown:
+            told = self.failure
+        farewell = ending(self._plan, self._client, told)
+        if failure.ours:
+            self._actions.append(Note(f"a request failed inside the proxy: {failure.detail}"))
+        elif attempt and failure.kind:
+            self._recorder.stalled(now, attempt, failure, farewell.remedy, why)
+        if attempt:
+            self._race.end(now, attempt, _result(failure), failure, abandoned=False)
+        erred = told.error or (attempt and attempt.route.fallback is None and attempt.error)
+        self.finish(now, Outcome.PROVIDER_ERROR if erred else Outcome.ABORTED, attempt, farewell, told)
+
+    def complete(self, now: float, attempt: Attempt, last: list[Action]) -> None:
+        """End the request with this attempt's whole response, which may be the provider's error."""
+        self._race.drop_hedge(now)
+        if attempt.error:
+            result = AttemptResult.ERROR
+            outcome = Outcome.PROVIDER_ERROR
+        else:
+            self._strategy.on_answer(attempt)
+            result = AttemptResult.DELIVERED
+            outcome = Outcome.OK if attempt.cause is Cause.FIRST else Outcome.RESCUED
+        self._race.end(now, attempt, result, abandoned=False)
+        self.finish(now, outcome, attempt, Farewell(Remedy.NONE, last))
+
+    def finish(
+        self, now: float, outcome: Outcome, attempt: Attempt | None, farewell: Farewell, failure: Failure | None = None
+    ) -> None:
+        assert not (self.over or self._race.lead or self._race.hedge)
+        self.over = True
+        self.next_try = None
+        self._farewell = farewell
+        self._recorder.finished(now, outcome, attempt, failure)
+        self.tick(now)
+
+    def forget_farewell(self, now: float) -> None:
+        """The client has left before its ending was due."""
+        self._farewell = Farewell(Remedy.NONE, [])
+        self.tick(now)
+
+    def _answer_from_standby(self, now: float, response: Respond) -> None:
+        self._recorder.timeline.add(now, "standby")
+        self._shared.repeats.succeeded(self._plan.incoming)
+        self.finish(now, Outcome.RESCUED, None, Farewell(Remedy.NONE, [response]))
+
+    def _hand_to_hedge(self, now: float, attempt: Attempt, failure: Failure) -> None:
+        if failure.kind:
+            self._recorder.stalled(now, attempt, failure, Remedy.HEDGE)
+        self._race.end(now, attempt, _result(failure), failure, abandoned=True)
+        hedge = self._race.promote()
+        # It is now the replay of a request that may just be slow. An agent's own retry gets the longer limits instead.
+        if not self._plan.profile.resends:
+            hedge.stretch_limits(self._shared.repeats.factor(self._plan.incoming, now))
+        self._fit_into_patience(now, hedge)
+
+    def _retry(self, now: float, attempt: Attempt, failure: Failure, retry: Retry) -> None:
+        if failure.kind and retry.cause in _REMEDIES and not failure.refused:
+            self._recorder.stalled(now, attempt, failure, _REMEDIES[retry.cause])
+        elif retry.cause is not Cause.FALLBACK:
+            self._recorder.retrying(failure, retry.not_before - now)
+        self._race.end(now, attempt, _result(failure), failure, abandoned=True)
+        self.next_try = retry
+        self.tick(now)
+
+    def _fit_into_patience(self, now: float, attempt: Attempt) -> None:
+        """A later attempt's verdict must reach the client while that still waits for a head."""
+        if attempt.number == 1 or self._client.head_sent or self._strategy.waiting:
+            return
+        deadline = self._client.began + self._plan.head_patience * PATIENCE_SHARE
+        # A client that is still here after that has had its timer raised.
+        if now < deadline:
+            attempt.head_by = deadline
+
+
+def _result(failure: Failure) -> AttemptResult:
+    if failure.shutdown:
+        return AttemptResult.CANCELLED
+    return AttemptResult.STALLED if failure.kind and not failure.ours else AttemptResult.ERROR

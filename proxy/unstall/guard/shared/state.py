@@ -1,0 +1,42 @@
+"""Everything that exchanges share. It outlives a reload of the settings."""
+
+from collections.abc import Callable
+from random import Random
+
+from unstall.guard.policy.plan import Plan
+from unstall.guard.shared.breaker import Breakers
+from unstall.guard.shared.budgets import Budget, HedgeBudget
+from unstall.guard.shared.provider_names import ProviderNames
+from unstall.guard.shared.repeats import Repeats
+from unstall.guard.shared.standby import KeptAnswers
+from unstall.guard.shared.waits import LearnedWaits
+from unstall.records.lifecycle import Record
+
+MAX_PROVEN = 1024
+
+
+class Shared:
+    def __init__(self, *, emit: Callable[[Record], None], wall_clock: Callable[[], float], held: Budget) -> None:
+        self.emit = emit
+        self.wall_clock = wall_clock
+        self.held = held
+        self.hedges = HedgeBudget()
+        self.waits = LearnedWaits()
+        self.kept = KeptAnswers(held)
+        self.repeats = Repeats()
+        self.breakers = Breakers()
+        self.providers = ProviderNames()
+        self.jitter = Random()
+        self._proven: set[tuple[str, int, str]] = set()
+
+    def is_proven(self, plan: Plan) -> bool:
+        """Whether this host has given a whole answer in this dialect."""
+        return _server(plan) in self._proven
+
+    def prove(self, plan: Plan) -> None:
+        if len(self._proven) < MAX_PROVEN:
+            self._proven.add(_server(plan))
+
+
+def _server(plan: Plan) -> tuple[str, int, str]:
+    return plan.route.host, plan.route.port, plan.call.dialect.name

@@ -1,0 +1,103 @@
+"""An open exchange as `unstall flows` and the page show it."""
+
+from collections.abc import Mapping
+
+from msgspec import structs
+
+from unstall.guard.attempt.state import Attempt
+from unstall.guard.attempt.timers import timer_of
+from unstall.guard.client import name_of
+from unstall.guard.diagnosis import diagnose
+from unstall.guard.policy.plan import Plan
+from unstall.guard.race import Race
+from unstall.guard.recorder import Recorder
+from unstall.guard.recovery import Recovery
+from unstall.records.views import Deadline, Flow, LiveAttempt, NextTry, Tcp
+from unstall.records.vocabulary import Kind, Phase
+
+
+def flow_of(
+    now: float,
+    plan: Plan,
+    race: Race,
+    recovery: Recovery,
+    recorder: Recorder,
+    *,
+    hedge_at: float | None,
+    tcp: Mapping[int, Tcp],
+    client_behind: bool,
+) -> Flow:
+    request = plan.request
+    flow = Flow(
+        id=request.id,
+        provider=request.provider,
+        host=request.host,
+        model=request.model,
+        agent=request.agent,
+        session=request.session,
+        parent=request.parent,
+        phase=Phase.CLOSED,
+        attempt=recorder.attempts,
+        age_seconds=round(now - recorder.timeline.began, 1),
+    )
+    lead = race.lead
+    if lead is None:
+        return _between_attempts(now, flow, recovery)
+
+    attempts = tuple(_live(now, attempt, tcp) for attempt in (lead, race.hedge) if attempt)
+    first = attempts[0]
+    diagnosis = diagnose(lead.phase, now - lead.last_byte, now - lead.last_progress, first.tcp)
+    if client_behind:
+        diagnosis = "the provider is sending, but the client is not reading"
+    return structs.replace(
+        flow,
+        phase=first.phase,
+        attempt=first.number,
+        bytes=first.bytes,
+        silent_seconds=first.silent_seconds,
+        since_progress_seconds=first.since_progress_seconds,
+        deadline=_deadline(now, lead),
+        tcp=first.tcp,
+        diagnosis=diagnosis,
+        attempts=attempts,
+        hedge_in_seconds=None if hedge_at is None else _until(now, hedge_at),
+        path_suspect=lead.path.suspect,
+        fallback=name_of(lead.route) if lead.route.fallback else None,
+    )
+
+
+def _between_attempts(now: float, flow: Flow, recovery: Recovery) -> Flow:
+    failure = recovery.failure
+    if recovery.next_try is None or failure is None:
+        return flow
+    cause = "connect" if failure.kind is Kind.CONNECT else failure.category.value
+    next_try = NextTry(cause=cause, in_seconds=_until(now, recovery.next_try.not_before))
+    return structs.replace(
+        flow, phase="retrying", next_try=next_try, diagnosis=f"waiting to try again: {failure.detail}"
+    )
+
+
+def _live(now: float, attempt: Attempt, tcp: Mapping[int, Tcp]) -> LiveAttempt:
+    return LiveAttempt(
+        number=attempt.number,
+        cause=attempt.cause,
+        phase=attempt.phase,
+        host=attempt.route.host,
+        model=attempt.route.model,
+        bytes=attempt.bytes,
+        age_seconds=round(now - attempt.began, 1),
+        silent_seconds=round(now - attempt.last_byte, 1),
+        since_progress_seconds=round(now - attempt.last_progress, 1),
+        tcp=tcp.get(attempt.number),
+    )
+
+
+def _deadline(now: float, attempt: Attempt) -> Deadline | None:
+    timer = timer_of(attempt)
+    if timer is None:
+        return None
+    return Deadline(kind=timer.kind or "finish", limit_seconds=timer.limit, remaining_seconds=_until(now, timer.due))
+
+
+def _until(now: float, then: float) -> float:
+    return round(max(0.0, then - now), 1)
