@@ -6,7 +6,7 @@ import logging
 import os
 import signal
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,12 +14,13 @@ from typing import TYPE_CHECKING
 from unstall.admin.server import serving
 from unstall.ca import authority
 from unstall.engine.mitm import internals
+from unstall.errors import SetupError
 from unstall.records.lifecycle import Record
-from unstall.records.views import Live
 from unstall.report.log import configure as configure_log
 from unstall.reporting import Reporting
 from unstall.settings.gateways import gateway_hosts
 from unstall.settings.model import Settings
+from unstall.settings.reload import reload
 from unstall.settings.values import Address
 
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ class Running:
     """The bound address of each reverse listener, by its URL."""
     authority: authority.Authority
     reporting: Reporting
-    live: Live
+    live: "Engine"
     host: "Host"
 
 
@@ -63,6 +64,8 @@ async def running(
         reporting.subscribe(reader)
     async with (
         reporting.running(),
+        # It outlives the listeners, since an ending can take a tick or two.
+        engine.ticker.running(),
         hosting(engine, ca) as host,
         _operating(engine, reporting, ca.cert, host.proxy) as admin,
     ):
@@ -75,26 +78,57 @@ async def running(
 
 
 async def serve(settings: Settings) -> None:
-    """Run until a signal, then drain. A second signal ends the open streams at once."""
-    stop, hurry = asyncio.Event(), asyncio.Event()
-    loop = asyncio.get_running_loop()
+    """Run until SIGTERM or Ctrl-C, then drain. A second one ends the open streams at once. SIGHUP reloads."""
+    stop = asyncio.Event()
+    hurry = asyncio.Event()
+    reload_asked = asyncio.Event()
 
-    def on_signal(*_: object) -> None:
-        if not loop.is_closed():
-            loop.call_soon_threadsafe(lambda: (hurry if stop.is_set() else stop).set())
+    def on_stop() -> None:
+        if stop.is_set():
+            hurry.set()
+        stop.set()
 
-    # The loop's own handlers would go with it, and a late Ctrl-C would then print a traceback.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, on_signal)
+    _on_signal(signal.SIGINT, on_stop)
+    _on_signal(signal.SIGTERM, on_stop)
+    _on_signal(signal.SIGHUP, reload_asked.set)
     async with running(settings) as proxy:
         _announce(proxy)
+        reloading = asyncio.create_task(_reload_when_asked(proxy.live, reload_asked))
         await stop.wait()
+        reloading.cancel()
         log.info(
             "shutting down; open streams have %g s, or until a second signal",
             settings.drain_timeout,
             extra={"event": "stopping"},
         )
         await proxy.host.drain(settings.drain_timeout, hurry)
+
+
+def _on_signal(number: signal.Signals, action: Callable[[], None]) -> None:
+    """The loop's own handlers would go with it, and a late Ctrl-C would then print a traceback."""
+    loop = asyncio.get_running_loop()
+
+    def handler(*_: object) -> None:
+        if not loop.is_closed():
+            loop.call_soon_threadsafe(action)
+
+    signal.signal(number, handler)
+
+
+async def _reload_when_asked(engine: "Engine", asked: asyncio.Event) -> None:
+    while await asked.wait():
+        asked.clear()
+        try:
+            reloaded = reload(engine.settings)
+            engine.adopt(reloaded.settings)
+        except SetupError as error:
+            log.error("the settings stay as they were: %s", error, extra={"event": "reload_failed"})
+            continue
+        fields = {"changed": reloaded.changed, "need_restart": reloaded.need_restart}
+        text = f"reloaded the settings; changed: {', '.join(reloaded.changed) or 'nothing'}"
+        if reloaded.need_restart:
+            text += f"; only a restart changes {', '.join(reloaded.need_restart)}"
+        log.info("%s", text, extra={"event": "reloaded", "fields": fields})
 
 
 def addons(drill: str | None = None) -> list[object]:
@@ -106,7 +140,7 @@ def addons(drill: str | None = None) -> list[object]:
     async def services(engine: "Engine", ca_cert: Path, proxy: Address | None) -> AsyncIterator[None]:
         configure_log(engine.settings.log_format, engine.settings.log_file)
         reporting = _reporting(engine)
-        async with reporting.running(), _operating(engine, reporting, ca_cert, proxy) as admin:
+        async with reporting.running(), engine.ticker.running(), _operating(engine, reporting, ca_cert, proxy) as admin:
             listening = {"event": "listening", "fields": {"proxy": proxy and str(proxy), "admin": str(admin)}}
             log.info("unstall is guarding streams; its metrics and page are at http://%s/", admin, extra=listening)
             yield
@@ -125,18 +159,12 @@ def _reporting(engine: "Engine") -> Reporting:
 async def _operating(
     engine: "Engine", reporting: Reporting, ca_cert: Path, proxy: Address | None
 ) -> AsyncIterator[Address]:
-    """Keep time and serve the admin API."""
-    engine.check_fast_lane()
-    ticker = asyncio.create_task(engine.keep_time())
-    try:
-        engine.healthy = True
-        async with serving(engine.settings, reporting, engine, ca_cert, proxy) as admin:
-            engine.access.own.append(admin)
-            yield admin
-    finally:
-        ticker.cancel()
-        with suppress(asyncio.CancelledError):
-            await ticker
+    from unstall.engine.mitm import fast_lane
+
+    fast_lane.check(engine)
+    async with serving(engine.settings, reporting, engine, ca_cert, proxy) as admin:
+        engine.access.own.append(admin)
+        yield admin
 
 
 def _announce(proxy: Running) -> None:

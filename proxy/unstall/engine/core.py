@@ -1,4 +1,4 @@
-"""What is open across all connections, and the ticker that times it."""
+"""What is open across all connections, and the settings and state that they share."""
 
 import asyncio
 import logging
@@ -6,76 +6,96 @@ import secrets
 import time
 import traceback
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import fields
-from typing import TYPE_CHECKING
-
-from mitmproxy import ctx, hooks, http
+from typing import Protocol
 
 from unstall.dialects.base import Call
-from unstall.engine.mitm import fast_lane
-from unstall.engine.mitm.sockets import Sockets
+from unstall.engine.clients import Client, drop_if_slow
+from unstall.engine.net import witness
 from unstall.engine.net.access import Access, Refusal
 from unstall.engine.net.admission import Admission
 from unstall.engine.net.chain import Chain
 from unstall.engine.net.clock import AwakeClock
 from unstall.engine.net.destinations import Destinations
-from unstall.engine.relay.open_request import OpenRequest
-from unstall.guard import drilled
-from unstall.guard.policy.limits import Timeouts
-from unstall.guard.policy.plan import Incoming, Policy
-from unstall.guard.shared.repeats import Budget
-from unstall.guard.shared.waits import LearnedWaits
-from unstall.guard.stream import Guard
-from unstall.guard.watcher import Watcher
-from unstall.records.lifecycle import Finished, Record, Stalled
+from unstall.engine.relay.ports import Carrier
+from unstall.engine.relay.relay import Relay
+from unstall.engine.ticker import Ticker
+from unstall.guard.drill import Drill, Fault
+from unstall.guard.exchange import open_exchange
+from unstall.guard.inputs import Shutdown
+from unstall.guard.policy.incoming import Incoming
+from unstall.guard.shared.budgets import Budget
+from unstall.guard.shared.state import Shared
+from unstall.records.lifecycle import Record
 from unstall.records.views import Flow, Sample, WaitKey
 from unstall.settings.model import Settings
-
-if TYPE_CHECKING:
-    from unstall.engine.mitm.stream import GuardedStream
-    from unstall.engine.mitm.tunnel import OpenTunnel
+from unstall.settings.policy import policy_of
+from unstall.settings.values import Address
 
 log = logging.getLogger(__name__)
 
-TICK_SECONDS = 0.1
-_IDLE_TICK_SECONDS = 0.4
 _MAX_NOTES = 1000
+_SLOW_CLIENT_SWEEP_SECONDS = 0.4
+
+
+class Unguarded(Protocol):
+    """A connection that is passed on without being read."""
+
+    def tick(self, now: float, elapsed: float) -> None: ...
+    def view(self, now: float) -> Flow: ...
+    def stop(self, now: float, detail: str, *, replay: bool) -> None: ...
+    def drop(self) -> None: ...
 
 
 class Engine:
-    def __init__(self, settings: Settings, *, chain: Chain, hosts: Iterable[str] = (), standalone: bool) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        *,
+        chain: Chain,
+        hosts: Iterable[str] = (),
+        standalone: bool,
+        clock: AwakeClock | None = None,
+    ) -> None:
         """`standalone` is false inside a stock mitmdump or mitmweb, whose own options say what is decrypted."""
-        self.settings, self.chain, self.standalone = settings, chain, standalone
-        self.clock = AwakeClock()
+        self.chain = chain
+        self.standalone = standalone
+        self.clock = clock or AwakeClock()
+        self.now = self.clock.now
         self.access = Access(settings)
-        self.clients: dict[str, Sockets] = {}
-        self.waits = LearnedWaits()
-        self.healthy = False
         self.admission = Admission(self.access)
+        self.clients: dict[str, Client] = {}
         self.fast_lane = settings.fast_lane
-        self.drill = settings.drill
         self.subscriber: Callable[[Record], None] | None = None
-        self.policy = Policy(
-            emit=self.emit,
-            wall_clock=time.time,
-            timeouts=Timeouts(**{limit.name: getattr(settings, limit.name) for limit in fields(Timeouts)}),
-            overrides=settings.overrides,
-            clients=settings.clients,
-            exempt_paths=settings.exempt_path,
-            hold=settings.hold,
-            replays=settings.replays,
-            filler_interval=settings.filler_interval,
-            watch_only=settings.watch_only,
-            budget=Budget(settings.max_held_size),
+        self.shared = Shared(emit=self.emit, wall_clock=time.time, held=Budget(settings.max_held_size))
+        self.ticker = Ticker(
+            self.clock,
+            (self._tick_open, self._drop_slow_clients),
+            on_wake=self._woke,
+            idle=lambda: not self.clients,
+            note=self.note,
         )
-        self.destinations = Destinations(settings, self.policy, hosts, standalone=standalone)
-        self._open: dict[str, OpenRequest | OpenTunnel] = {}
+        self._hosts = tuple(hosts)
+        self._relays: dict[str, Relay] = {}
+        self._tunnels: dict[str, Unguarded] = {}
+        self._witnesses: dict[Address, asyncio.Task[bool]] = {}
         self._noted: set[str] = set()
+        self._clients_swept_at = 0.0
+        self.adopt(settings)
+        self.arm_drill(settings.drill)
 
-    def check_fast_lane(self) -> None:
-        if self.fast_lane and (missing := fast_lane.missing_names()):
-            self.fast_lane = False
-            self.note(f"the fast lane is off, as this installation lacks {', '.join(missing)}")
+    def adopt(self, settings: Settings) -> None:
+        """Follow these settings from the next request on. Raise SetupError, and change nothing, if they are wrong."""
+        policy = policy_of(settings)
+        self.destinations = Destinations(settings, policy, self._hosts, standalone=self.standalone)
+        self.policy = policy
+        self.settings = settings
+
+    def arm_drill(self, fault: Fault | None) -> None:
+        self._drill = Drill(fault) if fault else None
+
+    @property
+    def healthy(self) -> bool:
+        return self.ticker.working and not self.stopping
 
     @property
     def stopping(self) -> bool:
@@ -85,21 +105,22 @@ class Engine:
     def stopping(self, stopping: bool) -> None:
         self.admission.stopping = stopping
 
+    @property
+    def busy(self) -> bool:
+        return bool(self._relays or self._tunnels) or any(client.sending for client in self.clients.values())
+
     def decrypts(self, host: str) -> bool:
         return self.destinations.decrypts(host)
 
     def connect_limit(self, host: str) -> float:
         return self.destinations.connect_limit(host)
 
-    def admit(self, sockets: Sockets, request: http.Request, *, is_proxy: bool) -> Refusal | None:
-        credentials = None
-        if is_proxy and self.standalone:
-            credentials = request.headers.pop("proxy-authorization", "")
-            request.headers.pop("proxy-connection", None)
-        return self.admission.admit(credentials, over_limit=sockets.over_limit)
-
     def refused(self, refusal: Refusal) -> None:
         self.admission.refused(refusal)
+
+    def emit(self, record: Record) -> None:
+        if self.subscriber:
+            self.subscriber(record)
 
     def note(self, text: str, error: BaseException | None = None) -> None:
         """Log a cause once. An exception's own message is left out, as it can quote the wire."""
@@ -112,105 +133,89 @@ class Engine:
             text = f"{text} ({type(error).__name__} at {places})"
         log.warning("%s", text, extra={"event": "note"})
 
-    def open(self, relay: "GuardedStream", incoming: Incoming, call: Call, *, websocket: bool = False) -> Guard:
-        plan, now = self.policy.plan(self.new_id(), incoming, call, websocket=websocket), self.clock.now()
-        guard: Guard
-        if self.settings.watch_only:
-            guard = Watcher(self.policy, plan, now)
-        elif self.drill and drilled.suits(self.drill, plan):
-            guard, self.drill = drilled.DrilledGuard(self.policy, plan, now, self.drill), None
-        else:
-            guard = Guard(self.policy, plan, now)
-        self._open[plan.request.id] = OpenRequest(
-            guard, relay.stream.flow, relay.layer.sockets, relay.upstream, relay.act
-        )
-        return guard
-
-    def add_client(self, client_id: str, client: Sockets) -> None:
+    def add_client(self, client_id: str, client: Client) -> None:
         self.clients[client_id] = client
 
     def remove_client(self, client_id: str) -> None:
         self.clients.pop(client_id, None)
 
-    def track(self, tunnel: "OpenTunnel") -> str:
-        self._open[flow_id := self.new_id()] = tunnel
+    def open(self, carrier: Carrier, incoming: Incoming, call: Call, *, websocket: bool = False) -> Relay:
+        """The caller tells it to begin."""
+        exchange = open_exchange(
+            self.policy, self.shared, self.new_id(), incoming, call, self.now(), websocket=websocket, drill=self._drill
+        )
+        relay = Relay(exchange, carrier, self)
+        self._relays[relay.id] = relay
+        return relay
+
+    def track(self, tunnel: Unguarded) -> str:
+        flow_id = self.new_id()
+        self._tunnels[flow_id] = tunnel
         return flow_id
 
     def untrack(self, flow_id: str) -> bool:
-        return self._open.pop(flow_id, None) is not None
-
-    def flows(self) -> list[Flow]:
-        now = self.clock.now()
-        return [entry.view(now) for entry in self._open.values()]
-
-    def learn(self, samples: Mapping[WaitKey, Sequence[Sample]]) -> None:
-        self.waits.load(samples)
-
-    def kill(self, flow_id: str, attempt: int | None = None) -> bool:
-        if entry := self._open.get(flow_id):
-            entry.stop(self.clock.now(), "stopped with `unstall kill`", replay=True)
+        entry = self._relays.pop(flow_id, None) or self._tunnels.pop(flow_id, None)
         return entry is not None
 
-    @property
-    def busy(self) -> bool:
-        return bool(self._open) or any(sockets.sending for sockets in self.clients.values())
+    def new_id(self) -> str:
+        while True:
+            flow_id = secrets.token_hex(4)
+            if flow_id not in self._relays and flow_id not in self._tunnels:
+                return flow_id
+
+    def witness(self, peer: Address, answer: Callable[[bool], None]) -> None:
+        """An outage makes every stream suspect at once, so those that share a peer share its witness."""
+        task = self._witnesses.get(peer)
+        if task is None:
+            task = asyncio.create_task(witness.connects(peer))
+            self._witnesses[peer] = task
+            task.add_done_callback(lambda _: self._witnesses.pop(peer))
+        task.add_done_callback(lambda done: answer(not done.cancelled() and done.result()))
+
+    def flows(self) -> list[Flow]:
+        now = self.now()
+        requests = [relay.view(now) for relay in self._relays.values() if not relay.exchange.closed]
+        return requests + [tunnel.view(now) for tunnel in self._tunnels.values()]
+
+    def learn(self, samples: Mapping[WaitKey, Sequence[Sample]]) -> None:
+        self.shared.waits.load(samples)
+
+    def kill(self, flow_id: str, attempt: int | None = None) -> bool:
+        if tunnel := self._tunnels.get(flow_id):
+            tunnel.stop(self.now(), "stopped with `unstall kill`", replay=True)
+            return True
+        relay = self._relays.get(flow_id)
+        return relay is not None and relay.kill(attempt)
 
     def end_all(self) -> None:
-        for entry in list(self._open.values()):
-            entry.stop(self.clock.now(), "the proxy is shutting down", replay=False)
+        for relay in list(self._relays.values()):
+            relay.tell(Shutdown())
+        for tunnel in list(self._tunnels.values()):
+            tunnel.stop(self.now(), "the proxy is shutting down", replay=False)
 
-    async def keep_time(self) -> None:
-        before = swept = self.clock.now()
-        while True:
-            await asyncio.sleep(TICK_SECONDS if self.clients else _IDLE_TICK_SECONDS)
-            if self.clock.beat():
-                self._woke()
-            now = self.clock.now()
-            for flow_id, entry in list(self._open.items()):
-                try:
-                    entry.tick(now, now - before)
-                except Exception as error:
-                    self.note("a bug in unstall ended a request", error)
-                    self.untrack(flow_id)
-                    entry.sockets.abort(entry.sockets.client)
-            if now - swept >= _IDLE_TICK_SECONDS:
-                swept = now
-                self._drop_slow_clients(now)
-            before = now
+    def _tick_open(self, now: float, elapsed: float) -> None:
+        for relay in list(self._relays.values()):
+            try:
+                relay.tick(now, elapsed)
+            except Exception as error:
+                relay.crashed(error)
+        for flow_id, tunnel in list(self._tunnels.items()):
+            try:
+                tunnel.tick(now, elapsed)
+            except Exception as error:
+                self.note("a bug in unstall ended a tunnel", error)
+                self.untrack(flow_id)
+                tunnel.drop()
+
+    def _drop_slow_clients(self, now: float, elapsed: float) -> None:
+        if now - self._clients_swept_at < _SLOW_CLIENT_SWEEP_SECONDS:
+            return
+        for client in list(self.clients.values()):
+            drop_if_slow(client, now, self.settings.slow_client_timeout, self.note)
+        self._clients_swept_at = now
 
     def _woke(self) -> None:
         log.info("woke from sleep; dropping idle upstream connections", extra={"event": "woke"})
-        for sockets in list(self.clients.values()):
-            for drop_pooled in sockets.on_wake:
+        for client in list(self.clients.values()):
+            for drop_pooled in client.on_wake:
                 drop_pooled()
-
-    def _drop_slow_clients(self, now: float) -> None:
-        for sockets in list(self.clients.values()):
-            if sockets.deadline is not None and now > sockets.deadline:
-                sockets.deadline = None
-                self.note("dropped a client that left a request or a half-closed tunnel unfinished")
-            elif sockets.client_stuck_for(now) > self.settings.slow_client_timeout:
-                log.warning("dropped a client that stopped reading", extra={"event": "slow_client"})
-            else:
-                continue
-            sockets.abort(sockets.client)
-
-    def new_id(self) -> str:
-        while (flow_id := secrets.token_hex(4)) in self._open:
-            pass
-        return flow_id
-
-    def emit(self, record: Record) -> None:
-        if isinstance(record, Finished):
-            self.untrack(record.request.id)
-        elif isinstance(record, Stalled) and not self.standalone:
-            self._mark(record)
-        if self.subscriber:
-            self.subscriber(record)
-
-    def _mark(self, record: Stalled) -> None:
-        """Make the flow stand out in mitmweb."""
-        if isinstance(entry := self._open.get(record.request.id), OpenRequest):
-            entry.flow.marked = ":warning:"
-            entry.flow.comment = f"unstall: {record.kind}: {record.detail}; remedy: {record.remedy}"
-            ctx.master.addons.trigger(hooks.UpdateHook([entry.flow]))

@@ -45,7 +45,7 @@ class Hooks:
         patches.dial_our_way()
         self._engine = engine
         self._pacer = Pacer()
-        self._keepalive = tcp.keepalive_options(engine.settings.keepalive)
+        self._clients: dict[str, Sockets] = {}
         self.path_prefixes: dict[int, str] = {}
         """By the port of each reverse listener whose URL has a path."""
 
@@ -67,7 +67,8 @@ class Hooks:
                 engine.note(f"refused a connection from {client.peername[0]}; add it to --allow-from if it is yours")
                 return
             self._set_options(sockets, client, _CLIENT_KEEPALIVE)
-        engine.clients[client.id] = sockets
+        self._clients[client.id] = sockets
+        engine.add_client(client.id, sockets)
 
     async def _wait_for_admission(self, transport: asyncio.Transport) -> None:
         """Nothing is read meanwhile. mitmproxy loses track of a client whose goodbye comes before its handler."""
@@ -76,7 +77,8 @@ class Hooks:
         transport.resume_reading()
 
     def client_disconnected(self, client: connection.Client) -> None:
-        if (sockets := self._engine.clients.pop(client.id, None)) is None:
+        self._engine.remove_client(client.id)
+        if (sockets := self._clients.pop(client.id, None)) is None:
             return
         for callback in sockets.on_close:
             callback()
@@ -86,7 +88,7 @@ class Hooks:
             asyncio.get_running_loop().call_later(self._engine.settings.slow_client_timeout, transport.abort)
 
     def next_layer(self, choice: layer.NextLayer) -> None:
-        if choice.layer is None and (sockets := self._engine.clients.get(choice.context.client.id)):
+        if choice.layer is None and (sockets := self._clients.get(choice.context.client.id)):
             routing.choose(self._engine, sockets, choice)
 
     async def http_connect(self, flow: http.HTTPFlow) -> None:
@@ -100,7 +102,7 @@ class Hooks:
             await self._check_destination(flow)
 
     async def _check_destination(self, flow: http.HTTPFlow) -> None:
-        sockets = self._engine.clients.get(flow.client_conn.id)
+        sockets = self._clients.get(flow.client_conn.id)
         remote = self._engine.standalone and (sockets is None or sockets.remote)
         if refusal := await self._engine.access.check_name(flow.request.host, flow.request.port, remote=remote):
             self._engine.refused(refusal)
@@ -115,7 +117,7 @@ class Hooks:
 
     def server_connected(self, data: server_hooks.ServerConnectionHookData) -> None:
         engine, server = self._engine, data.server
-        if (sockets := engine.clients.get(data.client.id)) is None or server.peername is None:
+        if (sockets := self._clients.get(data.client.id)) is None or server.peername is None:
             return
         # The operator chose a reverse listener's target and the chained proxy, so either may be on loopback.
         chosen = isinstance(data.client.proxy_mode, ReverseMode) or engine.chain.parent_at(server.address)
@@ -124,7 +126,7 @@ class Hooks:
             engine.refused(refusal)
             sockets.abort(server)
         else:
-            self._set_options(sockets, server, self._keepalive)
+            self._set_options(sockets, server, tcp.keepalive_options(sockets.keepalive_of(server)))
 
     def tcp_message(self, flow: TCPFlow) -> None:
         """After an upgrade to anything but a WebSocket, mitmproxy would keep every byte."""
@@ -133,7 +135,7 @@ class Hooks:
 
     def tls_failed_client(self, data: tls.TlsData) -> None:
         host = clip(data.conn.sni or (data.context.server.address or ("unknown",))[0]) or "unknown"
-        self._engine.policy.emit(CaRejected(host=host))
+        self._engine.emit(CaRejected(host=host))
 
     def _set_options(self, sockets: Sockets, conn: connection.Connection, options: list[tuple[int, int, int]]) -> None:
         transport = sockets.transport(conn)

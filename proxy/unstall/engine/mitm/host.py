@@ -98,7 +98,7 @@ class Host:
         await _until(lambda: not self._engine.busy or hurry.is_set(), seconds)
 
     async def _stop_listening(self) -> None:
-        self._engine.healthy, self._engine.stopping = False, True
+        self._engine.stopping = True
         await self._listeners.close()
 
     async def close(self) -> None:

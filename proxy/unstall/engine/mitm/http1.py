@@ -1,5 +1,6 @@
 """mitmproxy's HTTP/1 endpoint towards a server, with the limit and the tolerance that it lacks."""
 
+from h11._readers import ChunkedReader
 from mitmproxy import http
 from mitmproxy.proxy import commands, events
 from mitmproxy.proxy.layer import CommandGenerator
@@ -14,6 +15,7 @@ from mitmproxy.proxy.layers.http import (
 )
 
 from unstall.engine.mitm import trailers
+from unstall.engine.mitm.chunks import JoinedChunks
 from unstall.engine.net import heads
 
 _MAX_RESPONSE_HEAD_BYTES = 1 << 20
@@ -22,6 +24,8 @@ _MAX_RESPONSE_HEAD_BYTES = 1 << 20
 class UpstreamEndpoint(Http1Client):
     """The stock endpoint takes a 1xx for the final response, and buffers a head without end."""
 
+    chunks: JoinedChunks | None = None
+    """The reader of the latest chunked body."""
     _trailers: http.Headers | None = None
 
     def client_wants_interim(self) -> bool:
@@ -49,6 +53,9 @@ class UpstreamEndpoint(Http1Client):
                 yield commands.SendData(self.context.client, heads.join(lines))
 
     def read_body(self, event: events.Event) -> CommandGenerator[None]:
+        if type(self.body_reader) is ChunkedReader:
+            self.chunks = JoinedChunks()
+            self.body_reader = self.chunks
         trailers.keep(self, self.response)
         yield from super().read_body(event)
         yield from self._check_buffer()

@@ -1,15 +1,22 @@
 """Translate between mitmproxy's requests and responses and the guard's plain values."""
 
+import time
+from collections.abc import Mapping
 from dataclasses import replace
 
 from mitmproxy import http
-from mitmproxy.proxy.layers.http import ResponseHeaders
-from mitmproxy.proxy.mode_specs import TransparentMode
+from mitmproxy.net.http import url
+from mitmproxy.net.http.validate import validate_headers
+from mitmproxy.proxy.layers.http import HttpEvent, RequestData, RequestEndOfMessage, RequestHeaders, ResponseHeaders
+from mitmproxy.proxy.mode_specs import ReverseMode, TransparentMode
 
 from unstall.dialects.base import Call
 from unstall.dialects.classify import classify, is_responses_socket
-from unstall.guard.attempt.body import Head
-from unstall.guard.policy.plan import Incoming
+from unstall.dialects.formats.generic import GENERIC
+from unstall.engine.core import Engine
+from unstall.guard.inputs import Head
+from unstall.guard.policy.incoming import Incoming
+from unstall.guard.policy.routes import Outgoing
 
 _SMALL_BYTES = 1 << 20
 
@@ -22,24 +29,77 @@ def _plain(headers: http.Headers) -> dict[str, str]:
     return plain
 
 
-def incoming(flow: http.HTTPFlow, body: bytes | None) -> Incoming:
-    request, host = flow.request, flow.request.host
-    if isinstance(flow.client_conn.proxy_mode, TransparentMode):
+def incoming(flow: http.HTTPFlow, body: bytes | None, engine: Engine) -> Incoming:
+    request = flow.request
+    mode = flow.client_conn.proxy_mode
+    host = request.host
+    if isinstance(mode, TransparentMode):
         host = flow.client_conn.sni or request.pretty_host
-    return Incoming(host.lower().rstrip("."), request.port, request.path, _plain(request.headers), body)
+    host = host.lower().rstrip(".")
+    named = isinstance(mode, ReverseMode) or engine.destinations.is_named(host)
+    return Incoming(host, request.port, request.path, _plain(request.headers), body, scheme=request.scheme, named=named)
 
 
-def read_request(flow: http.HTTPFlow) -> tuple[Incoming, Call]:
-    request = incoming(flow, flow.request.raw_content)
-    call = classify(flow.request.method, request.path, request.headers, request.body)
+def read_request(flow: http.HTTPFlow, engine: Engine) -> tuple[Incoming, Call]:
+    request = incoming(flow, flow.request.raw_content, engine)
+    try:
+        call = classify(flow.request.method, request.path, request.headers, request.body)
+    except Exception as error:
+        engine.note("a bug in unstall left a request unclassified; it is passed on unread", error)
+        call = Call(GENERIC)
     if request.headers.get("upgrade", "").lower() == "websocket":
         # A handshake is due as soon as a stream's head, and when Codex's is refused, its turn has failed.
         call = replace(call, streaming=True, generates=is_responses_socket(request.path))
     return request, call
 
 
-def read_head(response: http.Response) -> Head:
+def fallback_request(method: str, outgoing: Outgoing) -> http.Request:
+    headers = http.Headers(host=url.hostport(outgoing.scheme, outgoing.host, outgoing.port))
+    headers.update(outgoing.headers)
+    headers["content-length"] = str(len(outgoing.body))
+    # `Request.make` would encode the body again if it has a content coding.
+    return http.Request(
+        host=outgoing.host,
+        port=outgoing.port,
+        method=method.encode(),
+        scheme=outgoing.scheme.encode(),
+        authority=b"",
+        path=outgoing.path.encode(errors="surrogateescape"),
+        http_version=b"HTTP/1.1",
+        headers=headers,
+        content=outgoing.body,
+        trailers=None,
+        timestamp_start=time.time(),
+        timestamp_end=None,
+    )
+
+
+def parts_of(request: http.Request) -> list[HttpEvent]:
+    """Each attempt puts in its own stream id."""
+    return [
+        RequestHeaders(0, request, end_stream=False),
+        RequestData(0, request.raw_content or b""),
+        RequestEndOfMessage(0),
+    ]
+
+
+def read_head(response: http.Response) -> Head | None:
+    """None if it is malformed."""
+    try:
+        validate_headers(response)
+    except ValueError:
+        return None
     return Head(response.status_code, _plain(response.headers))
+
+
+def own_head(request: http.Request, headers: Mapping[str, str]) -> http.Response:
+    response = http.Response.make(200, headers=dict(headers.items()))
+    del response.headers["content-length"]
+    if not request.is_http10:
+        response.headers["transfer-encoding"] = "chunked"
+    response.raw_content = None
+    response.stream = True
+    return response
 
 
 def _is_chunked(headers: http.Headers) -> bool:
@@ -84,9 +144,3 @@ def head_for_client(request: http.Request, head: ResponseHeaders, *, decoded: bo
         response.http_version = "HTTP/1.1"
     response.stream = not empty
     return ResponseHeaders(head.stream_id, response, empty)
-
-
-def connect_failure(error: str) -> str:
-    if error.startswith("Certificate verify failed"):
-        return f"{error[:200]}; if this is your own gateway or proxy, pass its CA with --upstream-ca"
-    return f"could not connect: {error[:200]}"

@@ -26,7 +26,7 @@ from unstall.engine.mitm.relaying import RelayingLayer
 from unstall.engine.mitm.tunnel import OpenTunnel, Tunnel
 from unstall.engine.mitm.upload import UploadStream
 from unstall.engine.net import tcp
-from unstall.guard.policy.identity import clip
+from unstall.text import clip
 
 
 class PlainEndpoint(UpstreamEndpoint):

@@ -10,7 +10,7 @@ from mitmproxy.connection import Connection, Server
 from mitmproxy.proxy import commands, events
 from mitmproxy.proxy.context import Context
 from mitmproxy.proxy.layer import CommandGenerator
-from mitmproxy.proxy.layers.http import HttpLayer, HTTPMode
+from mitmproxy.proxy.layers.http import Http1Client, HttpLayer, HTTPMode
 
 from unstall.engine.core import Engine
 from unstall.engine.mitm.sockets import Sockets
@@ -84,6 +84,13 @@ class RelayingLayer(HttpLayer):
         if conn in transports or stack is None:
             return conn
         return next((other for other in transports if self.connections.get(other) is stack), conn)
+
+    def is_in_use(self, conn: Connection) -> bool:
+        """Whether a request on it has not been answered in full."""
+        holder: Any = self.connections[conn]
+        while not isinstance(holder, Http1Client):
+            holder = holder.child_layer
+        return holder.stream_id is not None
 
     def retire(self, conn: Connection) -> None:
         conn.error = conn.error or "given up"

@@ -80,7 +80,8 @@ class Script:
             return
         settings = _settings()
         if self._engine and self._task:
-            self._engine.drill = settings.drill if _option("drill") in ours else self._engine.drill
+            if _option("drill") in ours:
+                self._engine.arm_drill(settings.drill)
             if later := sorted(ours - {_option("drill")}):
                 log.warning("%s will take effect at the next start", ", ".join(later))
         else:

@@ -2,14 +2,14 @@
 
 import asyncio
 import logging
-from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from weakref import WeakKeyDictionary, WeakSet
 
 from mitmproxy.connection import Connection, ConnectionState
 from mitmproxy.proxy import events
 from mitmproxy.proxy.server import ConnectionHandler
 
+from unstall.engine.mitm import patches
 from unstall.engine.net import tcp
 from unstall.engine.net.access import parse_ip
 from unstall.records.views import Tcp
@@ -17,10 +17,16 @@ from unstall.settings.values import Keepalive
 
 log = logging.getLogger(__name__)
 
-# mitmproxy allows five for each address, and would make a replay wait behind sockets that are still closing.
-_UPSTREAMS_PER_ADDRESS = 64
 # asyncio forgets a task that nobody refers to.
 _tasks: set[asyncio.Task[None]] = set()
+
+
+def _start(work: Coroutine[None, None, None]) -> asyncio.Task[None]:
+    task = asyncio.create_task(work)
+    if not task.done():
+        _tasks.add(task)
+        task.add_done_callback(_tasks.discard)
+    return task
 
 
 def transport_of(handler: ConnectionHandler, conn: Connection) -> asyncio.Transport | None:
@@ -47,11 +53,12 @@ class Sockets:
         ends = (self.client.peername, self.client_transport and self.client_transport.get_extra_info("sockname"))
         self.remote = not any(end and parse_ip(end[0]).is_loopback for end in ends)
         self._backlog, self._backlog_since = 0, 0.0
-        handler.max_conns = defaultdict(lambda: asyncio.Semaphore(_UPSTREAMS_PER_ADDRESS))
-        handler.drain_writers = self.wait_for_other_side  # type: ignore[method-assign]
+        patches.tune_handler(handler, self.wait_for_other_side)
         self.client_may_send = asyncio.Event()
         """Clear it to stop reading from the client, while what it sends has nowhere to go."""
         self.client_may_send.set()
+        self._may_read = asyncio.Event()
+        self._may_read.set()
         self.paced: WeakSet[Connection] = WeakSet()
         """Upstream sockets whose writer waits for them by itself, so that the client's reader need not."""
         self._keepalive = keepalive
@@ -67,6 +74,7 @@ class Sockets:
         task = asyncio.current_task()
         transports = self.handler.transports
         reading = next((conn for conn, io in transports.items() if io.handler is task), self.client)
+        await self._may_read.wait()
         if reading is self.client:
             await self.client_may_send.wait()
             for conn in list(transports):
@@ -77,6 +85,13 @@ class Sockets:
         if self._read_ahead(reading):
             # The next read would not wait, so one busy connection could keep the whole loop.
             await asyncio.sleep(0)
+
+    def pause_reading(self, paused: bool) -> None:
+        """Of all sockets, from after the read that is under way."""
+        if paused:
+            self._may_read.clear()
+        else:
+            self._may_read.set()
 
     async def drain(self, conn: Connection) -> None:
         io = self.handler.transports.get(conn)
@@ -89,6 +104,14 @@ class Sockets:
             still_reading = conn is not self.client and conn.state & ConnectionState.CAN_READ
             if io.handler and not still_reading:
                 io.handler.cancel(f"could not send: {error}")
+
+    def backed_up(self, conn: Connection) -> bool:
+        """Whether `drain` would wait."""
+        transport = self.transport(conn)
+        return transport is not None and transport.get_write_buffer_size() > transport.get_write_buffer_limits()[1]
+
+    def when_drained(self, conn: Connection, callback: Callable[[], None]) -> None:
+        _start(self.drain(conn)).add_done_callback(lambda _: callback())
 
     def keep_alive(self, conn: Connection, keepalive: Keepalive) -> list[OSError]:
         """Have the kernel probe this connection. Returns the errors for the options that it refused."""
@@ -109,10 +132,7 @@ class Sockets:
 
     def post(self, event: events.Event) -> None:
         """Hand an event to this connection's layers, in turn with those from its sockets."""
-        task = asyncio.create_task(self.handler.server_event(event))
-        if not task.done():
-            _tasks.add(task)
-            task.add_done_callback(_tasks.discard)
+        _start(self.handler.server_event(event))
 
     def reader(self, conn: Connection) -> asyncio.StreamReader | None:
         io = self.handler.transports.get(conn)

@@ -1,20 +1,12 @@
-"""Stands between the provider and mitmproxy's stream for one request, and carries out its guard's actions.
+"""Stands between the providers and mitmproxy's stream for one request, as the carrier of its relay.
 
-A relay never blocks, so timers work even while the stock stream waits for another addon's hook.
-All actions pass through one queue, which keeps them in order whoever asked for them.
+It never blocks, so timers work even while the stock stream waits for another addon's hook.
 """
 
-import asyncio
-from collections import deque
-from typing import TYPE_CHECKING
-
-from mitmproxy import http
-from mitmproxy.net.http.validate import validate_headers
 from mitmproxy.proxy import events
 from mitmproxy.proxy.layer import CommandGenerator
 from mitmproxy.proxy.layers.http import (
     DropStream,
-    ErrorCode,
     GetHttpConnection,
     GetHttpConnectionCompleted,
     HttpEvent,
@@ -29,114 +21,194 @@ from mitmproxy.proxy.layers.http import (
 from mitmproxy.proxy.layers.websocket import WebsocketMessageHook, WebsocketStartHook
 
 from unstall.engine.mitm import fast_lane, messages
+from unstall.engine.mitm.downstream import Downstream
+from unstall.engine.mitm.relaying import RelayingLayer
 from unstall.engine.mitm.upstream import Upstream
-from unstall.engine.mitm.websocket import Socket
-from unstall.engine.net import tcp
-from unstall.guard.actions import Abort, Action, Connect, Disconnect, End, Note, Respond, Send, SendHead, Wait
-from unstall.guard.stream import Guard
+from unstall.engine.mitm.websocket import GuardedSocket
+from unstall.engine.relay import failures
+from unstall.engine.relay.ports import ForClient
+from unstall.engine.relay.relay import Relay
+from unstall.guard import inputs
+from unstall.guard.actions import Open, SendHead
 from unstall.records.vocabulary import Kind
 
-if TYPE_CHECKING:
-    from unstall.engine.mitm.relaying import RelayingLayer
-
 _FROM_UPSTREAM = (ResponseData, ResponseHeaders, ResponseEndOfMessage, ResponseProtocolError)
+_FOR_STOCK_STREAM = (HttpEvent, events.Start, events.CommandCompleted, events.MessageInjected)
 _READ_ONLY_METHODS = ("GET", "HEAD", "OPTIONS")
 
 
 class GuardedStream:
-    def __init__(self, layer: "RelayingLayer", stream: HttpStream) -> None:
-        self.layer, self.stream = layer, stream
-        self.upstream = Upstream(layer)
-        self.guard: Guard | None = None
-        self.todo: deque[Action] = deque()
-        self._now = layer.engine.clock.now
+    def __init__(self, layer: RelayingLayer, stream: HttpStream) -> None:
+        self.layer = layer
+        self.stream = stream
+        self._downstream = Downstream(layer, stream)
+        self._relay: Relay | None = None
+        self._upstreams: dict[int, Upstream] = {}
+        """The latest for each attempt, by its number."""
+        self._undialled: list[Upstream] = []
         self._wanted: GetHttpConnection | None = None
         self._request: list[HttpEvent] = []
-        self._head: ResponseHeaders | None = None
-        self._socket: Socket | None = None
-        self._waiting = False
+        self._streams_request = False
+        self._request_spent = False
+        """It streamed to an attempt and was not kept, so no other attempt can send it."""
+        self._socket: GuardedSocket | None = None
+        self._handling = False
+        self._has_work = False
 
-    def act(self, actions: list[Action]) -> None:
-        """Queue actions from outside the layers."""
-        self.todo += actions
-        self.layer.ring(self)
+    def open(self, order: Open) -> Upstream:
+        upstream = Upstream(self.layer, order, self._wake)
+        self._upstreams[order.attempt] = upstream
+        self._undialled.append(upstream)
+        self._wake()
+        return upstream
+
+    def deliver(self, action: ForClient) -> None:
+        source = self._upstreams[action.attempt] if isinstance(action, SendHead) else None
+        self._downstream.add(action, source)
+        self._wake()
+
+    def drop(self) -> None:
+        self.layer.sockets.drop()
 
     def client_left(self) -> None:
-        if self.guard and not self.guard.closed:
-            self.guard.client_left(self._now())
-            self.todo.clear()
-            self.upstream.disconnect()
+        if self._relay and not self._relay.exchange.closed:
+            self._relay.tell(inputs.ClientLeft())
+            self._downstream.todo.clear()
         if self._socket:
             self._socket.client_left()
 
     def handle_event(self, event: events.Event) -> CommandGenerator[None]:
+        outermost = not self._handling
+        self._handling = True
+        try:
+            yield from self._take(event)
+            self._has_work = True
+            while outermost and self._has_work:
+                self._has_work = False
+                yield from self._catch_up()
+        except Exception as error:
+            # mitmproxy would log it and leave the client waiting.
+            self.layer.engine.note("a bug in unstall ended a request", error)
+            self.drop()
+        finally:
+            self._handling = not outermost
+
+    def _wake(self) -> None:
+        self._has_work = True
+        if not self._handling and self.layer.context.client.connected:
+            self.layer.ring(self)
+
+    def _take(self, event: events.Event) -> CommandGenerator[None]:
         if isinstance(event, _FROM_UPSTREAM):
-            if event.stream_id == self.upstream.stream_id and Disconnect() not in self.todo:
-                yield from self._from_upstream(event)
+            for upstream in self._upstreams.values():
+                if upstream.stream_id == event.stream_id:
+                    yield from self._from_upstream(upstream, event)
+                    return
         elif isinstance(event, GetHttpConnectionCompleted):
-            if event.command is self.upstream.getting and Disconnect() not in self.todo:
-                yield from self._connected(event)
-        elif isinstance(event, HttpEvent | events.Start | events.CommandCompleted | events.MessageInjected):
+            for upstream in self._upstreams.values():
+                if upstream.getting is event.command:
+                    self._connected(upstream, event)
+                    return
+        elif isinstance(event, _FOR_STOCK_STREAM):
             if isinstance(event, RequestProtocolError):
                 self.client_left()
             yield from self._to_stream(event)
+
+    def _catch_up(self) -> CommandGenerator[None]:
+        """Do all that the relay has asked for. Each step can make it ask for more."""
+        while self._undialled or self._downstream.todo:
+            if self._undialled:
+                yield from self._dial(self._undialled.pop(0))
+            else:
+                for event in self._downstream.next_events():
+                    yield from self._to_stream(event)
+        for upstream in list(self._upstreams.values()):
+            yield from upstream.upload()
         if self._socket:
-            self._socket.check_size()
-        while self.todo and not self._waiting:
-            yield from self._carry_out(self.todo.popleft())
+            yield from self._socket.catch_up(self._to_stream)
 
     def _begin(self, wanted: GetHttpConnection) -> None:
         self._wanted = wanted
-        incoming, call = messages.read_request(self.stream.flow)
-        self.guard = self.layer.engine.open(self, incoming, call)
-        self.todo += self.guard.start(self._now())
+        flow = self.stream.flow
+        self._streams_request = bool(flow.request.stream) and flow.request.raw_content is None
+        if self._streams_request:
+            self.layer.sockets.client_may_send.clear()
+        incoming, call = messages.read_request(flow, self.layer.engine)
+        self._relay = self.layer.engine.open(self, incoming, call)
+        self._relay.tell(inputs.Begin())
 
-    def _connected(self, event: GetHttpConnectionCompleted) -> CommandGenerator[None]:
-        assert self.guard
+    def _dial(self, upstream: Upstream) -> CommandGenerator[None]:
+        if upstream.closed or not (self._wanted and self._relay):
+            return
+        if self._request_spent:
+            attempt = upstream.order.attempt
+            self._relay.heard(attempt, inputs.NotConnected(attempt, "an upload cannot be sent twice", lasting=True))
+            return
+        request = self.stream.flow.request
+        if outgoing := upstream.order.route.request:
+            request = messages.fallback_request(request.method, outgoing)
+        yield upstream.connect(self, request, self._wanted.via)
+
+    def _connected(self, upstream: Upstream, event: GetHttpConnectionCompleted) -> None:
+        assert self._relay
+        attempt = upstream.order.attempt
         conn, error = event.reply
         if conn is None:
-            self.todo += self.guard.broke(self._now(), Kind.CONNECT, messages.connect_failure(error or ""))
+            self._relay.heard(attempt, failures.not_connected(attempt, error or ""))
             return
-        self.upstream.connected(conn)
-        self.stream.context.server = self.stream.flow.server_conn = conn  # type: ignore[assignment]
-        self.guard.connected(self._now())
-        for part in self._request:
-            yield from self.upstream.send(part)
+        flow = self.stream.flow
+        if outgoing := upstream.order.route.request:
+            request = messages.fallback_request(flow.request.method, outgoing)
+            upstream.connected(conn, messages.parts_of(request), whole=True)
+        elif self._streams_request:
+            upstream.connected(conn, self._request, whole=False)
+            self._request = []
+            self._request_spent = True
+            self.layer.sockets.client_may_send.set()
+        else:
+            upstream.connected(conn, self._request, whole=True)
+        if flow.response is None:
+            self._downstream.show_server(conn)
+        peer = upstream.peer
+        self._relay.heard(attempt, inputs.Connected(attempt, str(peer) if peer else None))
 
-    def _from_upstream(self, event: HttpEvent) -> CommandGenerator[None]:
-        guard, now = self.guard, self._now()
-        if self._socket:
+    def _from_upstream(self, upstream: Upstream, event: HttpEvent) -> CommandGenerator[None]:
+        if self._socket and upstream.upgraded:
             self._socket.heard(event)
             event.stream_id = self.stream.stream_id
             yield from self._to_stream(event)
-        elif guard is None:
-            return
-        elif isinstance(event, ResponseData):
-            self.todo += guard.data(now, event.data)
-        elif isinstance(event, ResponseHeaders):
-            self.todo += self._on_head(guard, event)
-        elif isinstance(event, ResponseProtocolError):
-            kind, detail = self.upstream.failure() or (Kind.CUT, "the connection broke off")
-            stale = kind is Kind.CUT and self.upstream.reused and self._head is None
-            if stale and self.stream.flow.request.method in _READ_ONLY_METHODS:
-                self.todo += guard.reconnect(now)
-            else:
-                self.todo += guard.broke(now, kind, detail)
-        elif self._head and messages.ends_with_connection(self._head) and (failure := self.upstream.failure()):
-            self.todo += guard.broke(now, *failure)
-        else:
-            self.todo += guard.end(now)
-            if self._head and self._head.response.status_code == 101:
-                self._socket = Socket(self)
+        elif self._relay and not upstream.closed:
+            self._relay.heard(upstream.order.attempt, self._news(upstream, event))
 
-    def _on_head(self, guard: Guard, event: ResponseHeaders) -> list[Action]:
-        try:
-            validate_headers(event.response)
-        except ValueError:
-            return guard.broke(self._now(), Kind.CUT, "the response head is malformed")
-        self._head = event
-        fast_lane.attach(self)
-        return guard.head(self._now(), messages.read_head(event.response))
+    def _news(self, upstream: Upstream, event: HttpEvent) -> inputs.Input:
+        attempt = upstream.order.attempt
+        if isinstance(event, ResponseData):
+            return inputs.GotData(attempt, event.data)
+        if isinstance(event, ResponseHeaders):
+            return self._head_came(upstream, event)
+        if isinstance(event, ResponseProtocolError):
+            kind, detail = upstream.failure() or failures.BROKE_OFF
+            stale = kind is Kind.CUT and upstream.reused and upstream.head is None and not self._request_spent
+            if stale and self.stream.flow.request.method in _READ_ONLY_METHODS:
+                return inputs.WasStale(attempt)
+            return inputs.Broke(attempt, kind, detail)
+        assert upstream.head
+        if messages.ends_with_connection(upstream.head) and (failure := upstream.failure()):
+            return inputs.Broke(attempt, *failure)
+        if upstream.head.response.status_code == 101:
+            upstream.upgraded = True
+            self._socket = GuardedSocket(self.layer, self.stream, upstream, self._wake)
+        return inputs.GotEnd(attempt)
+
+    def _head_came(self, upstream: Upstream, event: ResponseHeaders) -> inputs.Input:
+        assert self._relay
+        attempt = upstream.order.attempt
+        head = messages.read_head(event.response)
+        if head is None:
+            return inputs.Broke(attempt, Kind.CUT, "the response head is malformed")
+        upstream.head = event
+        fast_lane.attach(self.layer, upstream, self._downstream, self._relay)
+        return inputs.GotHead(attempt, head)
 
     def _to_stream(self, event: events.Event) -> CommandGenerator[None]:
         client = self.layer.context.client
@@ -162,68 +234,25 @@ class GuardedStream:
                 yield command
 
     def _to_upstream(self, event: HttpEvent) -> CommandGenerator[None]:
-        if self._socket or (self.upstream.conn and not isinstance(event, RequestProtocolError)):
-            yield from self.upstream.send(event)
-        elif self.guard and not self.guard.closed:
-            self._request.append(event)
-
-    def _carry_out(self, action: Action) -> CommandGenerator[None]:
-        stream_id, flow = self.stream.stream_id, self.stream.flow
-        match action:
-            case Note():
-                self.layer.engine.note(action.text, action.error)
-            case Disconnect():
-                self.upstream.disconnect()
-            case _ if self._socket and not self._socket.upgrading:
-                yield from self._socket.carry_out(action, self._to_stream)
-            case Send():
-                if data := b"".join(action.pieces):
-                    yield from self._to_stream(ResponseData(stream_id, data))
-            case Connect():
-                assert self._wanted
-                yield self.upstream.connect(self, self._wanted, flow.request, fresh=action.fresh)
-            case SendHead():
-                assert self._head
-                reframe = not self.layer.engine.settings.watch_only
-                head = messages.head_for_client(flow.request, self._head, decoded=action.decoded, reframe=reframe)
-                head.stream_id = stream_id
-                if not self.layer.engine.standalone and messages.is_small(head.response):
-                    head.response.stream = False  # Other addons and mitmweb then have its body.
-                yield from self._to_stream(head)
-            case Wait():
-                self._waiting = True
-                asyncio.get_running_loop().call_later(action.seconds, self._resume)
-            case End():
-                if self._socket:
-                    self._socket.upgrading = self.layer.sockets.responding = False
-                elif self.stream.client_state != self.stream.state_done:
-                    self.upstream.disconnect()  # It was answered before all of it was sent.
-                else:
-                    self.upstream.release()
-                yield from self._to_stream(ResponseEndOfMessage(stream_id))
-            case Abort():
-                if flow.response and not messages.is_framed(flow.response):
-                    # Its body ends with the connection, so only a reset shows the cut.
-                    self.layer.sockets.ask(self.layer.context.client, tcp.reset_on_close)
-                yield from self._to_stream(ResponseProtocolError(stream_id, action.reason, ErrorCode.KILL))
-            case Respond():
-                response = http.Response.make(action.status, action.body, dict(action.headers.items()))
-                yield from self._to_stream(ResponseHeaders(stream_id, response))
-                if flow.request.method != "HEAD":
-                    yield from self._to_stream(ResponseData(stream_id, action.body))
-                yield from self._to_stream(ResponseEndOfMessage(stream_id))
-
-    def _resume(self) -> None:
-        self._waiting = False
-        if self.layer.context.client.connected:
-            self.layer.ring(self)
+        """Keep a part of the request for every attempt or, if the request streams, pass it to the one that runs."""
+        if self._socket:
+            yield from self._socket.upstream.send(event)
+        elif self._relay and not self._relay.exchange.closed and not isinstance(event, RequestProtocolError):
+            connected = [upstream for upstream in self._upstreams.values() if upstream.conn]
+            if connected:
+                yield from connected[0].send(event)
+            elif not self._request_spent:
+                self._request.append(event)
 
     def _forget(self) -> None:
         """Layers refer to each other, so without this a large request would stay in memory until a collection."""
         self.client_left()
-        self.todo.clear()
+        self._downstream.todo.clear()
         self._request.clear()
-        self.guard = self._wanted = self._head = None
+        self._upstreams = {}
+        self._relay = None
+        self._wanted = None
         self.layer.sockets.responding = False
+        self.layer.sockets.client_may_send.set()
         if self.layer.engine.standalone:
             self.stream.flow.request.data.content = None

@@ -1,103 +1,184 @@
-"""One request's link to the provider, across its attempts."""
+"""One attempt's connection to the provider, taken from mitmproxy's pool."""
 
 import copy
-from typing import TYPE_CHECKING, Any, cast
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import Any
 
 from mitmproxy import http
 from mitmproxy.connection import Connection
-from mitmproxy.net.http import url
+from mitmproxy.net.server_spec import ServerSpec
 from mitmproxy.proxy.layer import CommandGenerator
-from mitmproxy.proxy.layers.http import GetHttpConnection, HttpClient, HttpEvent, HttpStream, RequestHeaders, SendHttp
+from mitmproxy.proxy.layers.http import (
+    GetHttpConnection,
+    HttpEvent,
+    RequestData,
+    RequestEndOfMessage,
+    RequestHeaders,
+    ResponseHeaders,
+    SendHttp,
+)
 
+from unstall.engine.mitm import patches
 from unstall.engine.mitm.http1 import UpstreamEndpoint
-from unstall.engine.net import tcp
-from unstall.engine.net.chain import Parent
-from unstall.records.vocabulary import Kind
+from unstall.engine.mitm.pool import Way, find_way
+from unstall.engine.mitm.relaying import RelayingLayer
+from unstall.engine.relay import failures
+from unstall.guard.actions import Open
+from unstall.records.views import Tcp
+from unstall.settings.values import Address, Keepalive
 
-if TYPE_CHECKING:
-    from unstall.engine.mitm.relaying import RelayingLayer
-
-
-class _GetHealthy(GetHttpConnection):
-    """Steers mitmproxy's pool: it skips failed connections, and all of them for a replay."""
-
-    fresh = False
-
-    def connection_spec_matches(self, connection: Connection) -> bool:
-        return not (self.fresh or connection.error) and super().connection_spec_matches(connection)
+# Written in one go, a body would be copied whole into OpenSSL's buffer, and again into the transport's.
+_SLICE_BYTES = 64 << 10
 
 
 class Upstream:
-    def __init__(self, layer: "RelayingLayer") -> None:
-        self._layer = layer
-        self.stream_id: int | None = None
+    def __init__(self, layer: RelayingLayer, order: Open, wake: Callable[[], None]) -> None:
+        """`wake` is called when the connection has room for more of the request."""
+        self.order = order
+        self.stream_id = next(layer.attempt_ids)
         self.conn: Connection | None = None
         self.socket: Connection | None = None
+        """The TCP connection that carries `conn`: itself, or the one to a chained proxy."""
         self.endpoint: UpstreamEndpoint | None = None
         self.getting: GetHttpConnection | None = None
+        self.head: ResponseHeaders | None = None
         self.reused = False
-        self._plain_parent: Parent | None = None
+        self.upgraded = False
+        self.closed = False
+        self.on_close: Callable[[], None] | None = None
+        self._layer = layer
+        self._sockets = layer.sockets
+        self._wake = wake
+        self._unsent: deque[HttpEvent] = deque()
+        self._sent_of_part = 0
+        self._way: Way | None = None
+        self._waiting_for_room = False
+        self._request_sent = False
+        self._wrote = False
+        self._in_flight: int | None = None
 
-    def connect(
-        self, relay: Any, wanted: GetHttpConnection, request: http.Request, *, fresh: bool
-    ) -> GetHttpConnection:
+    def connect(self, stream: Any, request: http.Request, via: ServerSpec | None) -> GetHttpConnection:
+        self._layer.streams[self.stream_id] = stream
+        self._way = find_way(self._layer, request, via=via)
+        self._way.getting.is_free = self._may_take
+        self.getting = self._way.getting
+        return self.getting
+
+    def _may_take(self, conn: Connection) -> bool:
+        """mitmproxy's pool would also hand out the connection that another attempt is using."""
         layer = self._layer
-        self.stream_id = next(layer.attempt_ids)
-        layer.streams[self.stream_id] = relay
-        secure = wanted.tls or any(isinstance(above, HttpStream) for above in layer.context.layers)
-        parent = layer.engine.chain.parent_for(wanted.address[0].lower(), wanted.address[1], secure=secure)
-        if parent and not secure and "upgrade" not in request.headers:
-            # Proxies commonly refuse CONNECT to port 80, so plain HTTP goes to them as a plain request.
-            self._plain_parent = parent
-            getting = _GetHealthy(parent.address, parent.scheme == "https", None)
-        else:
-            getting = _GetHealthy(wanted.address, wanted.tls, (parent.scheme, parent.address) if parent else wanted.via)
-        getting.fresh = fresh
-        self.getting = getting
-        return getting
+        if self.order.fresh or conn in layer.waiting_for_establishment:
+            return False
+        if conn not in layer.connections:
+            return True  # It was made while the client's CONNECT was answered.
+        return bool(conn.connected) and not layer.is_in_use(conn)
 
-    def connected(self, conn: Connection) -> None:
-        self.getting, self.conn, self.socket = None, conn, self._layer.socket_of(conn)
-        holder: Any = self._layer.connections[conn]
-        while not isinstance(holder, HttpClient):
-            holder = holder.child_layer
-        self.reused = isinstance(holder.child_layer, UpstreamEndpoint)
-        if not self.reused:
-            endpoint = holder.child_layer = UpstreamEndpoint(holder.context)
-            endpoint.state = endpoint.read_headers
-            holder._handle_event = endpoint.handle_event
-        self.endpoint = cast(UpstreamEndpoint, holder.child_layer)
+    def connected(self, conn: Connection, request: Iterable[HttpEvent], *, whole: bool) -> None:
+        """A request that is not `whole` is still coming from the client, whose reader then sets the pace."""
+        self.getting = None
+        self.conn = conn
+        self.socket = self._layer.socket_of(conn)
+        self.endpoint, self.reused = patches.use_endpoint(self._layer, conn, UpstreamEndpoint)
+        self.endpoint.chunks = None
+        self._unsent.extend(request)
+        if whole:
+            self._sockets.paced.add(self.socket)
 
     def send(self, event: HttpEvent) -> CommandGenerator[None]:
-        if self.conn is None or self.stream_id is None:
-            return
-        event = copy.copy(event)
-        event.stream_id = self.stream_id
-        if isinstance(event, RequestHeaders) and (parent := self._plain_parent):
-            request = event.request = event.request.copy()
-            request.authority = request.host_header or url.hostport(request.scheme, request.host, request.port)
-            if parent.authorization:
-                request.headers["proxy-authorization"] = parent.authorization
-        yield SendHttp(event, self.conn)
+        if self.conn is not None:
+            self._unsent.append(event)
+            yield from self.upload()
 
-    def failure(self) -> tuple[Kind, str] | None:
+    def upload(self) -> CommandGenerator[None]:
+        """Write as much of the request as the socket takes."""
+        while self._unsent and self.conn and self.socket and not self._waiting_for_room:
+            if self.socket in self._sockets.paced and self._sockets.backed_up(self.socket):
+                self._waiting_for_room = True
+                self._sockets.when_drained(self.socket, self._has_room)
+                return
+            yield SendHttp(self._next_part(), self.conn)
+
+    def _has_room(self) -> None:
+        self._waiting_for_room = False
+        if self._unsent:
+            self._wake()
+
+    def _next_part(self) -> HttpEvent:
+        self._wrote = True
+        part = copy.copy(self._unsent[0])
+        part.stream_id = self.stream_id
+        if isinstance(part, RequestData):
+            start = self._sent_of_part
+            self._sent_of_part += _SLICE_BYTES
+            more = self._sent_of_part < len(part.data)
+            part.data = part.data[start : self._sent_of_part]
+            if more:
+                return part
+        elif isinstance(part, RequestHeaders) and self._way:
+            part.request = self._way.address_request(part.request)
+        elif isinstance(part, RequestEndOfMessage):
+            self._request_sent = True
+        self._unsent.popleft()
+        self._sent_of_part = 0
+        return part
+
+    def failure(self) -> failures.Failure | None:
         """The verdict, if the kernel has failed the connection."""
-        error = self._layer.sockets.failure(self.socket) if self.socket else None
-        if tcp.is_dead_path(error):
-            return Kind.DEAD_PATH, "the network path stopped answering"
-        return (Kind.CUT, "the connection was reset") if error else None
+        return failures.of_socket(self._sockets.failure(self.socket)) if self.socket else None
+
+    @property
+    def peer(self) -> Address | None:
+        if self.socket is None or self.socket.peername is None:
+            return None
+        return Address(*self.socket.peername[:2])
+
+    @property
+    def keepalive(self) -> Keepalive:
+        assert self.socket
+        return self._sockets.keepalive_of(self.socket)
+
+    def tcp(self) -> Tcp | None:
+        return self._sockets.tcp_info(self.socket) if self.socket else None
+
+    def upload_moved(self) -> bool:
+        if self.socket is None or not (self._wrote or self._in_flight):
+            return False
+        before = self._in_flight
+        self._in_flight = self._sockets.follow_upload(self.socket)
+        moved = before is not None and (self._wrote or self._in_flight != before)
+        self._wrote = False
+        return moved
+
+    def unread(self) -> bool:
+        return self.socket is not None and self._sockets.unread(self.socket)
+
+    def held_up_by_client(self) -> bool:
+        return self.socket is not None and self._sockets.held_up_by_client(self.socket)
 
     def release(self) -> None:
-        """Leave the connection in the pool."""
-        if self.stream_id is not None:
-            self._layer.streams.pop(self.stream_id, None)
-        self.stream_id = self.conn = self.socket = self.endpoint = self.getting = None
+        if not self._request_sent:
+            self.disconnect()  # It was answered before all of it was sent.
+            return
+        if self.socket:
+            self._sockets.paced.discard(self.socket)
+        if not self.upgraded:
+            self._let_go()
 
     def disconnect(self) -> None:
-        layer, doomed = self._layer, [self.conn] if self.conn else []
-        for conn, waiting in layer.waiting_for_establishment.items():
+        doomed = [self.conn] if self.conn else []
+        for conn, waiting in self._layer.waiting_for_establishment.items():
             if any(command is self.getting for command in waiting):
                 doomed.append(conn)
-        self.release()
+        self._let_go()
         for conn in doomed:
-            layer.retire(conn)
+            self._layer.retire(conn)
+
+    def _let_go(self) -> None:
+        self._layer.streams.pop(self.stream_id, None)
+        self._unsent.clear()
+        self.closed = True
+        if self.on_close:
+            self.on_close()
+            self.on_close = None
+        self.conn = self.socket = self.endpoint = self.getting = None

@@ -1,0 +1,37 @@
+"""Read many HTTP chunks in one step. One at a time, a flood of tiny ones would keep the loop from other streams."""
+
+import re
+from typing import Any
+
+import h11
+from h11._readers import ChunkedReader
+
+_CHUNK_HEAD = re.compile(rb"([0-9a-fA-F]{1,6})\r\n").match
+
+
+def whole_chunks(data: bytes) -> tuple[bytes, int]:
+    """The payload of the whole chunks at the start, and where they end. The last chunk and odd ones are left to h11."""
+    payloads = []
+    at = 0
+    while head := _CHUNK_HEAD(data, at):
+        start = head.end()
+        end = start + int(head[1], 16)
+        if end == start or data[end : end + 2] != b"\r\n":
+            break
+        payloads.append(data[start:end])
+        at = end + 2
+    return b"".join(payloads), at
+
+
+class JoinedChunks(ChunkedReader):
+    @property
+    def between_chunks(self) -> bool:
+        return not (self._bytes_in_chunk or self._bytes_to_discard or self._reading_trailer)
+
+    def __call__(self, buf: Any) -> h11.Data | h11.EndOfMessage | None:
+        if self.between_chunks:
+            payload, size = whole_chunks(bytes(buf))
+            if size:
+                buf.maybe_extract_at_most(size)
+                return h11.Data(payload)
+        return super().__call__(buf)

@@ -1,0 +1,133 @@
+"""One exchange, joined to its client and to a connection for each live attempt.
+
+1. The exchange is driven only by inputs, and hears nothing more from an attempt once it has closed it.
+2. A connection is closed the moment that its attempt is. Only one whose response has ended is used again.
+3. What is for the client goes to the carrier in the exchange's order.
+4. A bug ends this request with a reset, and is logged. It never leaves a request hanging.
+"""
+
+from dataclasses import dataclass
+
+from unstall.engine.relay.ports import Carrier, Link, Owner
+from unstall.engine.relay.prober import Prober
+from unstall.guard import inputs
+from unstall.guard.actions import Action, Close, Done, Note, Open, OpenWitness
+from unstall.guard.exchange import Exchange
+from unstall.records.views import Flow
+
+# A stream that moved this recently needs no look at its timers.
+_BUSY_SECONDS = 0.2
+# Bytes that have come but are not read yet get this many ticks to reach the exchange before a verdict.
+MAX_DEFERRALS = 10
+
+
+@dataclass(slots=True)
+class _Running:
+    link: Link
+    prober: Prober
+    ended: bool = False
+
+
+class Relay:
+    def __init__(self, exchange: Exchange, carrier: Carrier, owner: Owner) -> None:
+        self.exchange = exchange
+        self.id = exchange.plan.request.id
+        self._carrier = carrier
+        self._owner = owner
+        self._attempts: dict[int, _Running] = {}
+        self._deferrals = 0
+
+    def tell(self, happened: inputs.Input) -> None:
+        if self.exchange.closed:
+            return
+        try:
+            self.carry_out(self.exchange.handle(self._owner.now(), happened))
+        except Exception as error:
+            self.crashed(error)
+
+    def heard(self, attempt: int, happened: inputs.Input) -> None:
+        """Pass on news of an attempt, unless it comes too late."""
+        running = self._attempts.get(attempt)
+        if running is None:
+            return
+        if isinstance(happened, inputs.GotEnd):
+            running.ended = True
+        self.tell(happened)
+
+    def carry_out(self, actions: list[Action]) -> None:
+        for action in actions:
+            match action:
+                case Open():
+                    self._close(action.attempt)
+                    link = self._carrier.open(action)
+                    self._attempts[action.attempt] = _Running(link, Prober(action.attempt, link))
+                case Close():
+                    self._close(action.attempt)
+                case OpenWitness():
+                    self._call_witness(action.attempt)
+                case Note():
+                    self._owner.note(action.text, action.error)
+                case Done():
+                    self._finish()
+                case _:
+                    self._carrier.deliver(action)
+
+    def crashed(self, error: Exception) -> None:
+        self._owner.note("a bug in unstall ended a request", error)
+        self._finish()
+        self._carrier.drop()
+
+    def tick(self, now: float, elapsed: float) -> None:
+        if now - self.exchange.busy_since < _BUSY_SECONDS:
+            return
+        if self._client_behind():
+            self.tell(inputs.ClientBehind(elapsed))
+            return
+        for attempt, running in list(self._attempts.items()):
+            if running.link.upload_moved():
+                self.heard(attempt, inputs.Uploading(attempt))
+            if probed := running.prober.look(now):
+                self.heard(attempt, probed)
+        if self._deferrals < MAX_DEFERRALS and self.exchange.overdue(now) and self._unread():
+            self._deferrals += 1
+            return
+        self._deferrals = 0
+        self.tell(inputs.Tick())
+
+    def kill(self, attempt: int | None) -> bool:
+        if attempt is not None and not self.exchange.is_live(attempt):
+            return False
+        self.tell(inputs.Kill(attempt))
+        return True
+
+    def view(self, now: float) -> Flow:
+        figures = {}
+        for attempt, running in self._attempts.items():
+            if tcp := running.link.tcp():
+                figures[attempt] = tcp
+        return self.exchange.view(now, figures, self._client_behind())
+
+    def _client_behind(self) -> bool:
+        return any(running.link.held_up_by_client() for running in self._attempts.values())
+
+    def _unread(self) -> bool:
+        return any(running.link.unread() for running in self._attempts.values())
+
+    def _call_witness(self, attempt: int) -> None:
+        running = self._attempts.get(attempt)
+        if running and (peer := running.link.peer):
+            self._owner.witness(peer, lambda connected: self.heard(attempt, inputs.Witnessed(attempt, connected)))
+
+    def _close(self, attempt: int) -> None:
+        running = self._attempts.pop(attempt, None)
+        if running is None:
+            return
+        if running.ended:
+            running.link.release()
+        else:
+            running.link.disconnect()
+
+    def _finish(self) -> None:
+        for attempt in list(self._attempts):
+            self._close(attempt)
+        self._owner.untrack(self.id)
