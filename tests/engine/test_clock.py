@@ -4,9 +4,11 @@ from unstall.engine.net.clock import AwakeClock
 class Machine:
     def __init__(self):
         self.monotonic = self.wall = 1000.0
-        self.clock = AwakeClock(lambda: self.monotonic, lambda: self.wall)
+        self.cpu = 0.0
+        self.clock = AwakeClock(lambda: self.monotonic, lambda: self.wall, lambda: self.cpu)
 
-    def pass_time(self, monotonic, wall):
+    def pass_time(self, monotonic, wall, cpu=0.0):
+        self.cpu += cpu
         self.monotonic += monotonic
         self.wall += wall
 
@@ -33,3 +35,15 @@ def test_sleep_that_only_the_wall_clock_saw_is_noticed():
     machine = Machine()
     machine.pass_time(0.25, 3600)
     assert (machine.clock.beat(), machine.clock.now()) == (True, 0.25)
+
+
+def test_our_own_work_is_neither_sleep_nor_lost_time():
+    machine = Machine()
+    machine.pass_time(8, 8, cpu=8)
+    assert (machine.clock.beat(), machine.clock.now()) == (False, 8)
+
+
+def test_a_starved_process_counts_only_the_time_that_it_ran():
+    machine = Machine()
+    machine.pass_time(4, 4, cpu=0.125)
+    assert (machine.clock.beat(), machine.clock.now()) == (False, 0.125)

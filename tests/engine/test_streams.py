@@ -35,30 +35,32 @@ def test_every_dialect_arrives_unchanged_in_every_encoding_on_one_connection(pro
     assert proxy.metric("unstall_stalls_total") == 0
 
 
-@pytest.mark.parametrize(
-    ("reply", "kind"),
-    [
-        (Reply("no_head"), "headers"),
-        (Reply("silence", at="head"), "idle"),
-        (Reply("heartbeats", at="preamble"), "no_progress"),
-        (Reply("cut", at="request"), "cut"),
-        (Reply("reset", at="preamble", half_event=True), "cut"),
-        (Reply("truncated", at="preamble", encoding="gzip"), "truncated"),
-    ],
-)
-def test_a_replay_sends_the_same_bytes_on_a_new_connection(provider, start_proxy, reply, kind):
-    proxy = start_proxy("--idle-timeout", "1.5")
-    provider.queue(Reply(), reply, Reply(id="2"))
-    with proxy.client() as client:
-        fetch(client, provider.url)
-        result = fetch(client, provider.url)
-    assert (result.body, result.headers["x-request-id"]) == (Reply(id="2").body("chat"), "req_2")
-    _, first, second = provider.requests
-    assert (first.body, first.headers) == (second.body, second.headers)
-    assert first.connection != second.connection
-    assert proxy.metric("unstall_stalls_total") == proxy.metric("unstall_stalls_total", kind=kind) == 1
-    assert proxy.metric("unstall_replays_total", result="ok") == 1
-    assert [(line["kind"], line["remedy"]) for line in proxy.events("stall")] == [(kind, "replay")]
+STALLS_BEFORE_CONTENT = [
+    (Reply("no_head"), "headers"),
+    (Reply("silence", at="head"), "idle"),
+    (Reply("heartbeats", at="preamble"), "no_progress"),
+    (Reply("cut", at="request"), "cut"),
+    (Reply("reset", at="preamble", half_event=True), "cut"),
+    (Reply("truncated", at="preamble", encoding="gzip"), "truncated"),
+]
+
+
+def test_a_replay_sends_the_same_bytes_on_a_new_connection(provider, start_proxy):
+    proxy = start_proxy("--idle-timeout", "1.5", "--hedge-after", "off")
+    for reply, kind in STALLS_BEFORE_CONTENT:
+        provider.queue(Reply(), reply, Reply(id="2"))
+        with proxy.client() as client:
+            fetch(client, provider.url)
+            result = fetch(client, provider.url, headers={"x-case": kind})
+        assert (result.body, result.headers["x-request-id"]) == (Reply(id="2").body("chat"), "req_2")
+        first, second = provider.requests[-2:]
+        assert (first.body, first.headers) == (second.body, second.headers)
+        assert first.connection != second.connection
+    kinds = [kind for _, kind in STALLS_BEFORE_CONTENT]
+    assert len(provider.requests) == 3 * len(kinds)
+    assert proxy.metric("unstall_stalls_total") == proxy.metric("unstall_replays_total", result="ok") == len(kinds)
+    assert [proxy.metric("unstall_stalls_total", kind=kind) for kind in kinds] == [kinds.count(kind) for kind in kinds]
+    assert [(line["kind"], line["remedy"]) for line in proxy.events("stall")] == [(kind, "replay") for kind in kinds]
 
 
 def test_a_request_goes_upstream_unchanged(provider, start_proxy):
