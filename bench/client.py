@@ -34,6 +34,14 @@ class Answer:
     """The body ended as HTTP says it must."""
     ended_at: float = 0.0
 
+    def has_events_of(self, body: bytes) -> bool:
+        """Heartbeats and fillers aside."""
+        return _event_lines(bytes(self.body)) == _event_lines(body)
+
+
+def _event_lines(body: bytes) -> list[bytes]:
+    return [line for line in body.split(b"\n") if line[:1] not in (b"", b":")]
+
 
 class Connection:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -68,9 +76,9 @@ async def connected(peer: Peer) -> AsyncIterator[Connection]:
     reader, writer = await asyncio.open_connection("127.0.0.1", peer.port)
     try:
         if peer.tunnels:
-            writer.write(b"CONNECT localhost:%d HTTP/1.1\r\n\r\n" % peer.provider.port)
+            writer.write(f"CONNECT {peer.host}:{peer.provider.port} HTTP/1.1\r\n\r\n".encode())
             await reader.readuntil(b"\r\n\r\n")
-        await writer.start_tls(peer.context, server_hostname="localhost")
+        await writer.start_tls(peer.context, server_hostname=peer.host)
         yield Connection(reader, writer)
     finally:
         writer.transport.abort()

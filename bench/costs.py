@@ -13,10 +13,14 @@ from bench import peers
 from bench.client import FINISH, chat_request, chunk, connected, metrics, post
 from bench.peers import Peer
 from unstall.rehearsal.provider import Provider
-from unstall.rehearsal.script import Gate, Head, Script, Step
+from unstall.rehearsal.script import Gate, Head, Script, Step, Wire
 
 STREAMS = 100
 CHUNKS_A_SECOND = 20
+FAST_STREAMS = 20
+FAST_CHUNKS_A_SECOND = 2000
+# The load has one core, which is too little to write each chunk by itself.
+FAST_CHUNKS_A_WRITE = 10
 WARM_UP_SECONDS = 2.0
 LARGE_REQUESTS = 200
 OPEN_STREAMS = 500
@@ -56,6 +60,41 @@ async def per_chunk(peer: Peer, seconds: float) -> dict[str, float]:
         raise SystemExit(f"the load was not delivered: {len(measured)} chunks in {seconds:g} s")
     cuts = statistics.quantiles(measured, n=100)
     return {"chunk_cpu": cpu / len(measured) * 1e6, "delay_p50": cuts[49] / 1e6, "delay_p99": cuts[98] / 1e6}
+
+
+async def fast_provider(peer: Peer, seconds: float) -> dict[str, float]:
+    """A proxy may fall behind here, so the share of the chunks that it delivers is a figure too."""
+    event = chunk("x" * 19)
+    burst = Wire(b"%x\r\n%b\r\n" % (len(event), event) * FAST_CHUNKS_A_WRITE)
+    received = 0
+
+    def stream() -> Iterator[Step]:
+        yield Head()
+        due = time.monotonic()
+        while True:
+            yield burst
+            due += FAST_CHUNKS_A_WRITE / FAST_CHUNKS_A_SECOND
+            yield max(0.0, due - time.monotonic())
+
+    def take(data: bytes) -> None:
+        nonlocal received
+        received += len(data)
+
+    peer.provider.default = lambda _: Script(stream())
+    starts = (number / FAST_STREAMS / 3 for number in range(FAST_STREAMS))
+    posts = [asyncio.create_task(post(peer, chat_request(), after=after, on_chunk=take)) for after in starts]
+    await asyncio.sleep(WARM_UP_SECONDS)
+    received = 0
+    cpu_before = peer.cpu_seconds()
+    began = time.monotonic()
+    await asyncio.sleep(seconds)
+    cpu = peer.cpu_seconds() - cpu_before
+    chunks = received / len(event)
+    offered = FAST_STREAMS * FAST_CHUNKS_A_SECOND * (time.monotonic() - began)
+    for task in posts:
+        task.cancel()
+    await asyncio.wait(posts)
+    return {"fast_cpu": cpu / chunks * 1e6, "fast_delivered": 100 * chunks / offered}
 
 
 async def per_large_request(peer: Peer) -> dict[str, float]:

@@ -10,7 +10,6 @@ from unstall.rehearsal.requests import Request
 
 IDLE_SECONDS = 2
 PATIENCE_SECONDS = 15
-HEARTBEAT_LINES = (b"", b":")
 
 FAULTS = {
     "Slow but healthy": Reply(pace=1),
@@ -27,10 +26,6 @@ FAULTS = {
 }
 
 
-def _events(body: bytes | bytearray) -> list[bytes]:
-    return [line for line in bytes(body).split(b"\n") if line[:1] not in HEARTBEAT_LINES]
-
-
 async def fault_table(peer: Peer) -> dict[str, str]:
     attempts: Counter[str] = Counter()
 
@@ -45,7 +40,7 @@ async def fault_table(peer: Peer) -> dict[str, str]:
             return "**hangs**"
         if answer.status != 200 or not answer.whole:
             return "error"
-        return "whole" if _events(answer.body) == _events(Reply().body("chat")) else "**cut passes**"
+        return "whole" if answer.has_events_of(Reply().body("chat")) else "**cut passes**"
 
     peer.provider.default = choose
     return dict(zip(FAULTS, await asyncio.gather(*map(outcome, FAULTS)), strict=True))

@@ -24,6 +24,8 @@ from unstall.rehearsal.provider import Provider
 BIN = Path(sys.executable).parent
 # One core for the proxy and one for the load, so that neither waits for the other.
 PROXY_CORE, LOAD_CORE = max(os.sched_getaffinity(0)), min(os.sched_getaffinity(0))
+# Loopback never goes through a chained proxy. Only the benchmark's own one is ever given this name.
+FAR_HOST = "provider.test"
 
 _NGINX = """
 daemon off; master_process off; pid nginx.pid; error_log stderr crit;
@@ -83,6 +85,7 @@ class Peer:
     provider: Provider
     folder: Path
     port: int = field(default_factory=free_port)
+    host: str = "localhost"
     admin_port: int | None = None
     tunnels: bool = False
     """It is used through CONNECT, not as a reverse proxy."""
@@ -118,6 +121,11 @@ class Peer:
         assert self.process
         return self.process.memory_info().rss / 2**20
 
+    def peak_mib(self) -> float:
+        assert self.process
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) / 1024
+
 
 type Recipe = Callable[[Peer, int | None], Sequence[object]]
 """Prepares a peer's files and returns its command, given an idle limit in seconds or None for its default."""
@@ -128,9 +136,17 @@ def unstall(*flags: str, program: Sequence[str] = (str(BIN / "unstall"),)) -> Re
         peer.tunnels, peer.ca_file, peer.admin_port = True, peer.folder / "home/ca.pem", free_port()
         return [
             *(*program, "serve", "--listen", f"127.0.0.1:{peer.port}", "--admin", f"127.0.0.1:{peer.admin_port}"),
-            *("--home", "home", "--guard-host", "localhost", "--upstream-ca", peer.provider.ca_file),
+            *("--home", "home", "--guard-host", peer.host, "--upstream-ca", peer.provider.ca_file),
             *("--log-format", "json", *(("--idle-timeout", idle) if idle else ()), *flags),
         ]
+
+    return recipe
+
+
+def chained(company_proxy: str) -> Recipe:
+    def recipe(peer: Peer, idle: int | None) -> Sequence[object]:
+        peer.host = FAR_HOST
+        return unstall("--upstream-proxy", company_proxy)(peer, idle)
 
     return recipe
 

@@ -3,7 +3,7 @@ import asyncio
 import sys
 
 from bench import peers
-from bench.soak import churn, crowd, oversize, starved
+from bench.soak import churn, crowd, floods, lossy, memory, oversize, starved
 from bench.soak.checks import Broken
 from unstall.rehearsal.provider import Provider
 
@@ -11,6 +11,13 @@ SCENARIOS = {
     "mixed": crowd.mixed_faults,
     "all-replayed": crowd.all_stall_before_content,
     "all-ended": crowd.all_stall_after_content,
+    "all-quiet": crowd.all_go_quiet,
+    "outage": lossy.outage,
+    "loss": lossy.loss,
+    "tight-loop": floods.tight_loop,
+    "tiny-events": floods.tiny_events,
+    "large-requests": memory.large_requests,
+    "large-documents": memory.large_documents,
     "stopped": starved.stopped,
     "starved": starved.starved,
     "churn": churn.clients_leave,

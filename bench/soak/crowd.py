@@ -14,7 +14,7 @@ from bench.client import FINISH, Answer, chat_request, chunk, metrics, post
 from bench.soak.checks import require
 from unstall.rehearsal.provider import Provider
 from unstall.rehearsal.requests import Request
-from unstall.rehearsal.script import Head, Script, Step, Stop
+from unstall.rehearsal.script import Gate, Head, Script, Step, Stop
 
 STREAMS = 1000
 RAMP_SECONDS = 12
@@ -22,6 +22,9 @@ IDLE = 5
 SLACK_SECONDS = 2
 PACE_SECONDS = 0.5
 WORDS = 80
+HEDGE_AFTER = 20
+# The default of --hedge-budget.
+HEDGE_BUDGET = 3 + STREAMS * 5 // 100
 HEARTBEAT = b": hi\n\n"
 USAGE = b'data: {"choices":[],"usage":{"prompt_tokens":3,"completion_tokens":5}}\n\n'
 # Each fault's verdict, and the seconds after which it falls due.
@@ -173,3 +176,20 @@ async def all_stall_before_content(provider: Provider) -> str:
 
 async def all_stall_after_content(provider: Provider) -> str:
     return await _all_stall(provider, 1)
+
+
+async def all_go_quiet(provider: Provider) -> str:
+    """Every stream is healthy but slow, and passes the time for its hedge."""
+    gate = Gate()
+    provider.default = Script([Head(), gate, chunk("Hello."), FINISH])
+    async with peers.running(peers.unstall("--hedge-after", str(HEDGE_AFTER)), provider) as peer:
+        starts = (number * RAMP_SECONDS / STREAMS for number in range(STREAMS))
+        posts = asyncio.gather(*(post(peer, chat_request(user=str(after)), after=after) for after in starts))
+        await asyncio.to_thread(gate.wait_reached, STREAMS, 120)
+        await asyncio.sleep(HEDGE_AFTER + 5)
+        hedges = gate.arrivals - STREAMS
+        gate.open()
+        intact = sum(answer.whole and answer.has_events_of(chunk("Hello.") + FINISH) for answer in await posts)
+    found = f"{hedges} hedges, of a budget of {HEDGE_BUDGET}; {intact} of {STREAMS} streams intact"
+    require(0 < hedges <= HEDGE_BUDGET and intact == STREAMS, found)
+    return found

@@ -5,7 +5,6 @@ import gzip
 import itertools
 import resource
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple
 
 from bench import peers
@@ -88,5 +87,5 @@ async def oversize(provider: Provider) -> str:
             provider.default = Reply()
             require((await post(peer, chat_request())).body == Reply().body("chat"), f"no service after {name}")
         require("MemoryError" not in peer.log, "the proxy ran out of memory")
-        peak = int(Path(f"/proc/{peer.process.pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
+        peak = peer.peak_mib()
     return "\n  ".join([f"peak memory {peak:.0f} MiB", *found])
