@@ -223,7 +223,8 @@ class Delivery:
                 self._pass(now, attempt, attempt.holdback.admit(before))
         else:
             # With nothing to spare the client, we can put a retryable error in the form that it retries.
-            relayable = not error.disguised and not error.category.retryable
+            # On a WebSocket that form would be a closed socket, which says less than the error does.
+            relayable = not error.disguised and (self._plan.websocket or not error.category.retryable)
         if error.code == "html_page" and self._plan.needs_proof and self._strategy.obstacle():
             relayable = True  # This may be a web app, whose page is its answer.
         failure = Failure(
