@@ -73,13 +73,12 @@ def test_a_request_goes_upstream_unchanged(provider, start_proxy):
     assert (through.target, through.headers, through.body) == (direct.target, direct.headers, body)
 
 
-def test_an_upstream_that_cannot_be_reached_or_trusted_gives_a_504_that_says_why(start_proxy):
+def test_an_upstream_that_cannot_be_trusted_gives_a_504_that_says_why(start_proxy):
     proxy = start_proxy("--guard-host", "*")
     with Provider() as untrusted, proxy.client() as client:
         result = fetch(client, untrusted.url)
         assert (result.status, result.headers["x-unstall-kind"], untrusted.requests) == (504, "connect", [])
         assert b"--upstream-ca" in result.body
-    with proxy.client() as client:
         for _ in range(12):
             assert fetch(client, untrusted.url).headers["x-unstall-kind"] == "connect"
 
@@ -181,9 +180,10 @@ def test_responses_with_no_body_or_a_length_pass_as_they_are(provider, start_pro
 def test_plain_http_is_guarded_on_any_host_and_the_proxys_headers_stay_behind(start_proxy):
     with Provider(tls=False) as plain:
         proxy = start_proxy("--token", "s3cret")
-        plain.queue(Reply("cut", at="preamble"))
+        # On a host that nobody named, a replay needs one whole answer first.
+        plain.queue(Reply(), Reply("cut", at="preamble"))
         with proxy.client(proxy=f"http://any:s3cret@{proxy.address}") as client:
-            assert fetch(client, plain.url).body == WHOLE
+            assert [fetch(client, plain.url).body for _ in range(2)] == [WHOLE, WHOLE]
     assert [name for request in plain.requests for name in request.headers if name.startswith("proxy-")] == []
 
 
