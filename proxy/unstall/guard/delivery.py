@@ -73,9 +73,8 @@ class Delivery:
             return
         self._events(now, attempt, body, events)
         # A turn has no body to end. One that cannot be read would never finish, and its timer would close the socket.
-        if self._plan.websocket and attempt.phase is not Phase.CLOSED:
-            if attempt.phase is Phase.FINISHED or not body.readable:
-                self._recovery.complete(now, attempt, [End()])
+        if self._plan.websocket and not self._recovery.over and (attempt.phase is Phase.FINISHED or not body.readable):
+            self._recovery.complete(now, attempt, [End()])
 
     def end(self, now: float, attempt: Attempt) -> None:
         """The upstream body ended cleanly."""

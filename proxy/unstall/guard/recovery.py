@@ -133,7 +133,7 @@ class Recovery:
     def finish(
         self, now: float, outcome: Outcome, attempt: Attempt | None, farewell: Farewell, failure: Failure | None = None
     ) -> None:
-        assert not (self.over or self._race.lead or self._race.hedge)
+        assert not self.over
         self.over = True
         self.next_try = None
         self._farewell = farewell
