@@ -1,7 +1,7 @@
 import pytest
 
+from tests.admin.browser import chromium, watched_page
 from tests.admin.stage import staged
-from tests.support import needs
 
 
 @pytest.fixture
@@ -10,19 +10,14 @@ def stage(tmp_path):
         yield running
 
 
-@pytest.fixture
-def page():
-    """A page in headless Chromium. A script error or a breach of the content policy fails the test."""
-    from playwright.sync_api import expect, sync_playwright
+@pytest.fixture(scope="module")
+def browser():
+    """Playwright keeps an event loop running in this thread, so no test of the same module can call `asyncio.run`."""
+    with chromium() as launched:
+        yield launched
 
-    chromium = needs.program("chromium")
-    expect.set_options(timeout=30_000)
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=["--no-proxy-server"])
-        opened = browser.new_page()
-        problems = []
-        opened.on("pageerror", lambda error: problems.append(str(error)))
-        opened.on("console", lambda line: "Content Security Policy" in line.text and problems.append(line.text))
+
+@pytest.fixture
+def page(browser):
+    with watched_page(browser) as opened:
         yield opened
-        browser.close()
-    assert problems == []

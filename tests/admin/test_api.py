@@ -12,6 +12,7 @@ from contextlib import ExitStack
 import httpx
 import pytest
 
+from tests.admin.browser import chromium, watched_page
 from tests.admin.stage import listed, staged, unstall
 from tests.report.making import ScriptedLive, flow, hedged, request, whole
 from tests.support import needs
@@ -248,3 +249,15 @@ def test_it_leaves_the_signal_handlers_alone_and_its_file_goes_with_it(tmp_path)
 def test_the_web_server_is_not_loaded_until_someone_connects():
     program = "import sys, unstall.admin.server; print({'uvicorn', 'starlette'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
+
+
+def test_off_loopback_the_page_works_with_the_token_as_a_password(netns, tmp_path):
+    with (
+        staged(tmp_path, "0.0.0.0", admin_token="sesame") as stage,
+        chromium() as browser,
+        watched_page(browser) as page,
+    ):
+        stage.live.open = [flow()]
+        page.goto(f"http://me:sesame@{stage.address}/")
+        page.get_by_label("Kill flow").click()
+        page.get_by_text("Killed attempt 1").wait_for()

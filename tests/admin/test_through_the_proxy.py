@@ -124,8 +124,9 @@ def test_the_pages_button_rescues_a_real_stream_whose_model_is_markup(provider, 
     answer = pool.submit(call, proxy, provider, model=model)
     provider.wait_for_requests(1)
     expect(page.locator("#flows")).to_contain_text(model)
-    page.get_by_role("button").click()
+    page.get_by_label("Kill flow").click()
     assert "message_stop" in answer.result(60)
+    expect(page.get_by_role("status")).to_have_text("Killed attempt 1. The agent got a whole answer.")
     expect(page.locator("#stalls summary")).to_contain_text(f"manual {model}")
     assert page.locator("main img").count() == 0
 

@@ -23,7 +23,8 @@ from unstall.admin.site import Site
 from unstall.errors import SetupError
 from unstall.report import metrics
 from unstall.report.database import DatabaseError
-from unstall.report.history import query
+from unstall.report.history import evidence, query
+from unstall.report.history.rows import Detail
 from unstall.settings import values
 
 SNAPSHOT_SECONDS = 1.0
@@ -59,6 +60,7 @@ def build(site: Site) -> ASGIApp:
             Route("/api/flows/{id}/kill", routes.kill, methods=["POST"]),
             Route("/api/history", routes.history),
             Route("/api/history/{id}", routes.detail),
+            Route("/api/history/{id}/text", routes.detail_text),
             Route("/api/overview", routes.overview),
             Route("/api/snapshot", routes.snapshot),
             Route("/api/line", routes.line),
@@ -146,8 +148,10 @@ class _Routes:
         return _json(await self._reporting.history.overview(_filters(request)))
 
     async def detail(self, request: Request) -> Response:
-        detail = await self._reporting.history.detail(request.path_params["id"])
-        return _json(detail) if detail else _error(404, "the history has no request with that id")
+        return _json(await self._find_detail(request))
+
+    async def detail_text(self, request: Request) -> Response:
+        return PlainTextResponse(evidence.text(await self._find_detail(request)) + "\n")
 
     async def outbox(self, request: Request) -> Response:
         return _json(await self._reporting.notifier.entries())
@@ -159,6 +163,12 @@ class _Routes:
     async def page(self, request: Request) -> Response:
         content, media_type = _PAGE[request.scope["path"]]
         return Response(content, media_type=media_type)
+
+    async def _find_detail(self, request: Request) -> Detail:
+        detail = await self._reporting.history.detail(request.path_params["id"])
+        if not detail:
+            raise HTTPException(404, "the history has no request with that id")
+        return detail
 
     async def _snapshots(self) -> AsyncIterator[str]:
         """Whole snapshots, so that a reader that falls behind has nothing queued and misses nothing."""

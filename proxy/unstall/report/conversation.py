@@ -109,5 +109,4 @@ class Conversation:
 
 
 def _by_urgency(standing: _Standing) -> tuple[int, float]:
-    """A quiet request comes before one that is being retried, as nothing is being done about it."""
-    return [State.QUIET, State.RETRYING, State.WORKING].index(standing.state), standing.since
+    return list(State).index(standing.state), standing.since

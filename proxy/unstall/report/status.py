@@ -18,8 +18,8 @@ class State(StrEnum):
     """In order of the attention that each needs."""
 
     FAILED = "failed"
-    RETRYING = "retrying"
     QUIET = "quiet"
+    RETRYING = "retrying"
     WORKING = "working"
     IDLE = "idle"
 

@@ -1,105 +1,97 @@
-// Keeps the page in step with the proxy, and says so when it cannot.
+// Keeps the page in step with the proxies of the home, and says so when it cannot.
 
-import { byId, drawAgents, drawBanners, drawFlows, drawStalls, drawTile, duration, write } from "./views.js";
+import { drawAgents, needsAttention } from "./agents.js";
+import { Refused, ask } from "./api.js";
+import { byId, drawTile, sync, write } from "./dom.js";
+import { drawFlows, isStuck, isTunnel, silence } from "./flows.js";
+import { followHistory, historyProblem } from "./history.js";
+import { followOutbox } from "./outbox.js";
+import { counted, duration, joined } from "./words.js";
 
-// A snapshot comes each second. A proxy that is suspended, or a path that has died, closes nothing.
+const POLL_MS = 1000;
+// A proxy that is suspended, or a path that has died, closes nothing.
 const LOST_AFTER_MS = 5000;
-const RECONNECT_MS = 1000;
-// Other proxies write to the same history.
-const STALLS_EVERY_SECONDS = 15;
-const STALLS_ROUTE = "api/history?stalled=true&since=24h&limit=50";
 
-let source = null;
-let timer = null;
 let latest = null;
-let stalls = { entries: [], seen: null, at: 0, problem: null };
 
-// `fetch` refuses an address that holds a login, as the page's own can.
-const address = (route) => new URL(route, location.origin + location.pathname);
-
-function connect() {
-  source = new EventSource(address("api/events"));
-  source.addEventListener("snapshot", (event) => {
-    after(LOST_AFTER_MS, lose);
-    latest = JSON.parse(event.data);
-    if (latest.stalled !== stalls.seen || Math.abs(latest.at - stalls.at) > STALLS_EVERY_SECONDS) loadStalls();
-    draw();
-  });
-  source.addEventListener("error", lose);
-  after(LOST_AFTER_MS, lose);
+async function poll() {
+  try {
+    latest = await ask("api/home", { timeoutMs: LOST_AFTER_MS });
+  } catch (error) {
+    drawLost(error);
+    return;
+  } finally {
+    setTimeout(poll, POLL_MS);
+  }
+  document.body.classList.remove("lost");
+  followHistory(latest);
+  followOutbox(latest);
+  drawLink();
+  drawProblems();
+  drawTiles();
+  drawLists();
 }
 
-function after(milliseconds, action) {
-  clearTimeout(timer);
-  timer = setTimeout(action, milliseconds);
-}
-
-function lose() {
-  source.close();
+function drawLost(error) {
   document.body.classList.add("lost");
   document.title = "(offline) unstall";
-  drawLink("bad", "Offline");
+  byId("link").dataset.tone = "bad";
+  write(byId("link-text"), joined("Offline", location.host));
+  const reason = error instanceof Refused ? `: ${error.message}` : "";
   const age = latest ? ` What you see is from ${new Date(latest.at * 1000).toLocaleTimeString()}.` : "";
-  drawBanners([`Lost the proxy at ${location.host}.${age} Trying again…`]);
-  for (const button of document.querySelectorAll("button")) button.disabled = true;
-  stalls.seen = null;
-  after(RECONNECT_MS, connect);
+  drawBanners("banners", [`Lost the proxy at ${location.host}${reason}.${age} Trying again…`]);
+  drawLists();
 }
 
-async function ask(route, method = "GET") {
-  const response = await fetch(address(route), { method, signal: AbortSignal.timeout(2 * LOST_AFTER_MS) });
-  const body = await response.json();
-  if (!response.ok) throw new Error(body.error);
-  return body;
+function drawLink() {
+  const { healthy, proxies } = latest;
+  byId("link").dataset.tone = healthy ? "good" : "warn";
+  const others = proxies.length > 1 && `${proxies.length} proxies`;
+  write(byId("link-text"), joined(healthy ? "Live" : "Not taking requests", location.host, others));
 }
 
-async function loadStalls() {
-  Object.assign(stalls, { seen: latest.stalled, at: latest.at });
-  try {
-    Object.assign(stalls, { entries: await ask(STALLS_ROUTE), problem: null });
-  } catch (error) {
-    stalls.problem = error.message;
-  }
-  if (!document.body.classList.contains("lost")) draw();
+function drawProblems() {
+  const { proxies } = latest;
+  const damage = proxies.map((proxy) => proxy.history_problem).find(Boolean) ?? historyProblem();
+  drawBanners("banners", [damage && `History is out of order: ${damage}. Traffic is not affected.`]);
+  const missing = proxies.filter((proxy) => proxy.problem);
+  drawBanners("proxy-problems", missing.map((proxy) => `Some flows and agents may be missing: ${proxy.problem}.`));
 }
 
-async function kill(id) {
-  try {
-    await ask(`api/flows/${encodeURIComponent(id)}/kill`, "POST");
-    write(byId("kill-result"), `Flow ${id} is now treated as stalled.`);
-  } catch (error) {
-    write(byId("kill-result"), `Flow ${id} was not killed: ${error.message}.`);
-  }
+function drawBanners(id, messages) {
+  sync(byId(id), "banner", messages.filter(Boolean), String, write);
 }
 
-function drawLink(tone, text) {
-  byId("link").dataset.tone = tone;
-  write(byId("link-text"), `${text} · ${location.host}`);
-}
-
-function draw() {
-  const { at, healthy, status, flows, undelivered } = latest;
-  const attention = status.filter((row) => row.state === "failed" || row.undelivered).length;
-  document.body.classList.remove("lost");
+function drawTiles() {
+  const { status, flows, pending, undelivered } = latest;
+  const troubled = status.filter(needsAttention);
+  const requests = flows.filter((flow) => !isTunnel(flow));
+  // A stuck request for a title belongs to no agent's state.
+  const isCounted = (flow) => troubled.some((row) => row.agent === flow.agent && row.session === flow.session);
+  const strays = requests.filter((flow) => isStuck(flow) && !isCounted(flow));
+  const attention = troubled.length + strays.length;
+  const inState = (state) => status.filter((row) => row.state === state).length;
+  const failed = inState("failed");
+  const quiet = inState("quiet") + strays.length;
+  const unsent = pending + undelivered;
+  const note = joined(failed && `${failed} failed`, quiet && `${quiet} quiet`, unsent && counted(unsent, "unsent event"));
+  const isBad = failed || undelivered || requests.some((flow) => flow.concern === "path_down");
   document.title = attention ? `(${attention}) unstall` : "unstall";
-  drawLink(healthy ? "good" : "warn", healthy ? "Live" : "Not taking requests");
-  const historyProblem = latest.history_problem ?? stalls.problem;
-  drawBanners([
-    undelivered && `Undelivered notifications: ${undelivered}. See why with “unstall outbox”.`,
-    historyProblem && `History is out of order: ${historyProblem}. Traffic is not affected.`,
-  ]);
+  drawTile("attention", attention, note, attention && (isBad ? "bad" : "warn"));
 
-  const silences = flows.filter((flow) => flow.phase !== "tunnel").map((flow) => flow.silent_seconds);
-  const real = stalls.entries.filter((entry) => !entry.drill);
-  const rescued = real.filter((entry) => entry.outcome === "rescued");
-  drawTile("attention", attention, attention && "bad");
-  drawTile("working", status.filter((row) => row.state !== "failed" && row.state !== "idle").length);
-  drawTile("silence", silences.length ? duration(Math.max(...silences)) : "–");
-  drawTile("rescued", real.length ? `${rescued.length} of ${real.length}` : "–");
-
-  drawAgents(status, at);
-  drawFlows(flows, kill);
-  drawStalls(stalls.entries, at);
+  const atWork = status.length - inState("failed") - inState("idle");
+  drawTile("working", atWork, counted(requests.length, "open request"));
+  const [longest] = requests.filter((flow) => flow.model).toSorted((a, b) => silence(b) - silence(a));
+  drawTile("silence", longest ? duration(silence(longest)) : "–", longest?.agent, longest && isStuck(longest) && "warn");
 }
 
-connect();
+function drawLists() {
+  if (!latest) return;
+  const filter = byId("filter").value.trim();
+  drawFlows(latest.flows, filter);
+  drawAgents(latest.status, latest.at, filter);
+}
+
+byId("filter").addEventListener("input", drawLists);
+document.addEventListener("redraw", drawLists);
+poll();

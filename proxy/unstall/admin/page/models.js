@@ -1,0 +1,77 @@
+// The summary's figures for each provider and model, with its stalls over time on one scale.
+
+import { byId, fill, sync, write } from "./dom.js";
+import { counted, duration, number, sum } from "./words.js";
+
+const MOMENT = new Intl.DateTimeFormat([], { month: "short", day: "numeric", hour: "numeric", minute: "2-digit" });
+
+const keyOf = (item) => JSON.stringify([item.provider, item.model ?? null]);
+const hedgesOf = (model) => model.hedges_won + model.hedges_lost + model.hedges_failed;
+
+export function drawModels(overview, chosen, choose) {
+  const models = overview.models.toSorted((a, b) => b.stalled - a.stalled || b.requests - a.requests);
+  const buckets = Map.groupBy(overview.stalls, keyOf);
+  const tallest = Math.max(1, ...overview.stalls.map((bucket) => bucket.stalled));
+  sync(byId("models"), "model", models, keyOf, (element, model) => {
+    const isChosen = chosen !== null && keyOf(chosen) === keyOf(model);
+    const filters = model.model ? { provider: model.provider, model: model.model } : { provider: model.provider };
+    const button = element.querySelector("button");
+    button.setAttribute("aria-pressed", isChosen);
+    button.onclick = () => choose(isChosen ? null : filters);
+    fill(element, figures(model));
+    drawChart(element.querySelector(".chart"), overview, buckets.get(keyOf(model)) ?? [], tallest);
+  });
+  byId("models-footer").hidden = !models.length;
+  if (!models.length) return;
+  write(byId("chart-start"), MOMENT.format(overview.since * 1000));
+  write(byId("hedge-totals"), hedgeTotals(models));
+}
+
+function figures(model) {
+  const hedges = hedgesOf(model);
+  return {
+    model: model.model ?? "no model",
+    provider: model.provider,
+    requests: number(model.requests),
+    stalled: number(model.stalled),
+    rate: model.stalled > 0 && `${Number((100 * model.stall_rate).toPrecision(2))}%`,
+    rescued: number(model.rescued),
+    hedges: hedges ? `${number(model.hedges_won)} of ${number(hedges)}` : "–",
+    saved: model.saved_seconds ? duration(model.saved_seconds) : "–",
+    tokens: hedges ? number(model.hedge_input_tokens + model.hedge_output_tokens) : "–",
+  };
+}
+
+function hedgeTotals(models) {
+  const total = (field) => sum(models, (model) => model[field]);
+  const hedges = sum(models, hedgesOf);
+  const refused = total("hedges_over_budget");
+  const overBudget = refused ? ` The budget held back ${number(refused)}.` : "";
+  if (!hedges) return `No hedge was started.${overBudget}`;
+  const tokens = `${number(total("hedge_input_tokens"))} input and ${number(total("hedge_output_tokens"))} output tokens`;
+  const saved = duration(total("saved_seconds"));
+  return `Hedges saved at most ${saved}, and cost ${counted(hedges, "extra request")} with ${tokens}.${overBudget}`;
+}
+
+function drawChart(chart, { since, until, bucket_seconds: width }, buckets, tallest) {
+  const first = Math.floor(since / width);
+  const columns = Math.floor(until / width) - first + 1;
+  const bars = buckets.filter((bucket) => bucket.stalled).map((bucket) => {
+    const bar = document.createElement("span");
+    bar.title = `${MOMENT.format(bucket.at * 1000)}: ${bucket.stalled} stalled, ${bucket.rescued} rescued`;
+    bar.style.gridColumn = bucket.at / width - first + 1;
+    bar.style.height = `${(100 * bucket.stalled) / tallest}%`;
+    bar.append(share("failed", bucket.stalled - bucket.rescued), share("answer", bucket.rescued));
+    return bar;
+  });
+  chart.style.gridTemplateColumns = `repeat(${columns}, 1fr)`;
+  chart.setAttribute("aria-label", bars.map((bar) => bar.title).join("; ") || "Nothing on record");
+  chart.replaceChildren(...bars);
+}
+
+function share(part, count) {
+  const element = document.createElement("i");
+  element.dataset.part = part;
+  element.style.flexGrow = Math.max(count, 0);
+  return element;
+}
