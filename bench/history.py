@@ -20,7 +20,7 @@ from unstall.records.lifecycle import AttemptEnded, Destination, Finished, Gap, 
 from unstall.records.vocabulary import AttemptResult, Cause, HedgeResult, Kind, Outcome, Wait
 from unstall.report.database import Database
 from unstall.report.history import gaps, table
-from unstall.report.history.account import Account
+from unstall.report.history.request_records import RequestRecords
 from unstall.report.history.rows import Detail
 
 TARGET_SECONDS = 2.0
@@ -70,12 +70,12 @@ def entries(count: int) -> Iterator[Detail]:
             max_gap_seconds=gap,
             timeline=(Step(0.1, "connected"), Step(0.4, "head"), Step(gap, "content"), Step(gap + 5, f"end:{outcome}")),
         )
-        account = Account()
-        account.add(attempt(finished, 1, gap))
+        gathered = RequestRecords()
+        gathered.add(attempt(finished, 1, gap))
         if stalled:
-            account.add(attempt(finished, 2, gap))
-            account.add(HedgeEnded(request=request, result=HedgeResult.WON, saved_seconds=280))
-        yield account.close(finished)
+            gathered.add(attempt(finished, 2, gap))
+            gathered.add(HedgeEnded(request=request, result=HedgeResult.WON, saved_seconds=280))
+        yield gathered.close(finished)
 
 
 def attempt(finished: Finished, number: int, gap: float) -> AttemptEnded:

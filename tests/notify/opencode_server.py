@@ -19,7 +19,7 @@ SELECTION = {"agent": "plan", "model": {"providerID": "fake", "id": "b", "varian
 
 
 @dataclass(frozen=True)
-class Server(agents.Agent):
+class OpencodeServer(agents.Agent):
     series: str
     provider_url: str
 
@@ -83,7 +83,7 @@ class V2Conversation(V1Conversation):
 @contextmanager
 def serving(series, provider_url, folder):
     """Yields a function that starts a conversation."""
-    launch = Server(series, provider_url).launch(folder)
+    launch = OpencodeServer(series, provider_url).launch(folder)
     project = folder / "my projéct"
     project.mkdir()
     with (

@@ -18,7 +18,7 @@ from unstall.records.lifecycle import Gap, Step
 from unstall.records.views import Tcp
 from unstall.records.vocabulary import Kind, Wait
 from unstall.report.database import Database
-from unstall.report.history import account, query
+from unstall.report.history import query, request_records
 
 STARTED_AT = 1798192800.0
 TICKET = """\
@@ -150,7 +150,7 @@ def test_a_long_outage_keeps_its_first_attempts_and_its_last(tmp_path):
     made = request()
     record(tmp_path, [*(attempt(made, number, "retry") for number in range(1, 201)), finished(made)])
     numbers = [each.number for each in read(tmp_path, query.detail, made.id).attempts]
-    assert numbers == [*range(1, account.MAX_RECORDS), 200]
+    assert numbers == [*range(1, request_records.MAX_RECORDS), 200]
 
 
 def test_attempts_and_hedges_go_with_their_request(tmp_path):

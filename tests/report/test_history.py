@@ -9,8 +9,8 @@ from tests.report.making import ScriptedLive, finished, request, stalled, whole
 from unstall.records.lifecycle import Step
 from unstall.report.database import Database
 from unstall.report.history import writer
-from unstall.report.history.account import Account
-from unstall.report.history.rows import Point
+from unstall.report.history.request_records import RequestRecords
+from unstall.report.history.rows import TimelinePoint
 from unstall.reporting import Reporting
 from unstall.settings.model import Settings
 
@@ -20,7 +20,7 @@ def test_a_request_is_stored_with_its_timeline_by_the_time_the_proxy_ends(tmp_pa
     ended = finished(request(drill=True), "stall", at=float(int(time.time())), timeline=timeline, max_gap_seconds=9.0)
     record(tmp_path, [ended])
     [entry] = ask(tmp_path)
-    assert entry == Account().close(ended).request
+    assert entry == RequestRecords().close(ended).request
     assert (entry.drill, entry.timeline[1].what, entry.healthy_gap_seconds) == (True, "stall:idle", None)
 
 
@@ -36,7 +36,7 @@ def test_the_timeline_shows_where_a_silence_began(tmp_path):
 def test_a_cut_in_mid_flow_has_no_silence_before_it(tmp_path):
     made = request()
     record(tmp_path, [stalled(made), finished(made, "stall", timeline=(Step(1, "content"), Step(8, "stall:cut")))])
-    assert ask(tmp_path)[0].timeline[1] == Point(8, "last_byte")
+    assert ask(tmp_path)[0].timeline[1] == TimelinePoint(8, "last_byte")
 
 
 def test_model_changes_and_side_requests_are_marked(tmp_path):

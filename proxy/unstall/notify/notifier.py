@@ -13,7 +13,7 @@ from sqlite3 import Connection
 from unstall.notify import outbox_table
 from unstall.notify.events import Notification
 from unstall.notify.outbox import Outbox, Work
-from unstall.notify.outbox_table import Delivery, DeliveryState, Tally
+from unstall.notify.outbox_table import Delivery, DeliveryState, OutboxCounts
 from unstall.notify.raiser import EventRaiser
 from unstall.notify.sender import Sender
 from unstall.notify.sender_locks import SenderLocks
@@ -56,7 +56,7 @@ class Notifier:
         self._raiser = EventRaiser(settings, store, self._publish, flows)
         self._backlog: deque[Work[object]] = deque()
         self._dropped = 0
-        self._tally = Tally()
+        self._tally = OutboxCounts()
         self._changed = asyncio.Event()
         self._due = {target.name: asyncio.Event() for target in self._targets}
         self._syncing = asyncio.Lock()
@@ -173,14 +173,14 @@ class Notifier:
                     work(db)
                 return outbox_table.prune(db)
 
-            def count(db: Connection) -> Tally:
+            def count(db: Connection) -> OutboxCounts:
                 return outbox_table.tally(db, self._locks.senders(), self._locks.owner, now)
 
             try:
                 if batch and (lost := await self._outbox.write(store) + self._dropped):
                     logger.error("the outbox is full: %d events are dropped", lost, extra={"event": "outbox_full"})
                     self._dropped = 0
-                self._tally = Tally() if self._outbox.empty else await self._outbox.read(count)
+                self._tally = OutboxCounts() if self._outbox.empty else await self._outbox.read(count)
             finally:
                 # Only now, so that `_on_change` finds each row in the backlog or in the tally.
                 for _ in batch:

@@ -88,7 +88,7 @@ class Claim:
 
 
 @dataclass(slots=True)
-class Tally:
+class OutboxCounts:
     """The open rows. `pending` and `undelivered` count them by target."""
 
     pending: Counter[str] = field(default_factory=Counter)
@@ -224,8 +224,8 @@ def entries(db: Connection, senders: Senders, now: float, *, closed: bool = Fals
     return found
 
 
-def tally(db: Connection, senders: Senders, origin: str, now: float) -> Tally:
-    found = Tally()
+def tally(db: Connection, senders: Senders, origin: str, now: float) -> OutboxCounts:
+    found = OutboxCounts()
     for target, lane, agent, session, stored, outdated, own, overdue, count in db.execute(
         f"""SELECT target, lane, agent, session, state, outdated, origin = ?, deadline < ?, count(*) FROM outbox
         WHERE {_OPEN} GROUP BY 1, 2, 3, 4, 5, 6, 7, 8""",

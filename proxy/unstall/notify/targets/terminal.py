@@ -34,10 +34,10 @@ def build(settings: Settings, environ: Mapping[str, str]) -> list[NotifyTarget]:
         # Not an error, since one config file serves a shell, a service and a cron job.
         logger.warning("--notify-terminal does nothing, as there is no terminal", extra={"event": "no_terminal"})
         return []
-    return [Terminal(environ)]
+    return [TerminalBell(environ)]
 
 
-class Terminal(NotifyTarget):
+class TerminalBell(NotifyTarget):
     outlives_proxy = False
 
     def __init__(self, environ: Mapping[str, str]) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from unstall.records.views import Tcp
-from unstall.report.history.rows import Detail, Point, StoredAttempt, StoredHedge, StoredRequest
+from unstall.report.history.rows import Detail, StoredAttempt, StoredHedge, StoredRequest, TimelinePoint
 from unstall.text import scrub
 
 type _Fact = tuple[str, object]
@@ -74,7 +74,7 @@ def _response(row: StoredRequest | StoredAttempt) -> Iterator[_Fact]:
     yield "Output tokens", row.output_tokens
 
 
-def _timeline(points: Iterable[Point]) -> Iterator[_Fact]:
+def _timeline(points: Iterable[TimelinePoint]) -> Iterator[_Fact]:
     label = "Timeline"
     for point in points:
         yield label, f"{point.seconds:>8.3f} s  {point.what}"

@@ -7,7 +7,7 @@ from msgspec import Struct
 from unstall.records.views import Tcp
 
 
-class Point(Struct, frozen=True):
+class TimelinePoint(Struct, frozen=True):
     seconds: float
     """Since the request began."""
     what: str
@@ -45,7 +45,7 @@ class StoredRequest(Struct, frozen=True, kw_only=True):
     drill: bool
     previous_model: str | None
     """Set on the request that changed its conversation's model."""
-    timeline: tuple[Point, ...]
+    timeline: tuple[TimelinePoint, ...]
     port: int | None = None
     path: str | None = None
     hedges: int = 0
@@ -86,7 +86,7 @@ class StoredAttempt(Struct, frozen=True, kw_only=True):
     peer: str | None
     tcp: Tcp | None
     gaps: tuple[StoredGap, ...]
-    timeline: tuple[Point, ...]
+    timeline: tuple[TimelinePoint, ...]
 
 
 class StoredHedge(Struct, frozen=True, kw_only=True):

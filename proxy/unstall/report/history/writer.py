@@ -14,8 +14,8 @@ import msgspec
 from unstall.records.lifecycle import AttemptEnded, Finished, HedgeEnded, Record, Stalled
 from unstall.report.database import Database, DatabaseError
 from unstall.report.history import gaps, query, summary, table
-from unstall.report.history.account import Account
 from unstall.report.history.query import Query
+from unstall.report.history.request_records import RequestRecords
 from unstall.report.history.retention import Retention
 from unstall.report.history.rows import Detail, StoredRequest
 from unstall.report.history.summary import HistoryState, Overview, Summary
@@ -40,7 +40,7 @@ class History:
         self._store = store
         self._database = database
         self._after_write = after_write
-        self._open: dict[str, Account] = defaultdict(Account)
+        self._open: dict[str, RequestRecords] = defaultdict(RequestRecords)
         """By request id."""
         self._waiting: list[Detail] = []
         self._dropped = 0
@@ -103,13 +103,13 @@ class History:
             self._report_dropped()
 
     def _finish(self, finished: Finished) -> None:
-        account = self._open.pop(finished.request.id, None) or Account()
+        gathered = self._open.pop(finished.request.id, None) or RequestRecords()
         if not self._enabled:
             return
         if len(self._waiting) >= MAX_WAITING:
             self._dropped += 1
             return
-        detail = account.close(finished, side=self._store.is_side(finished.request))
+        detail = gathered.close(finished, side=self._store.is_side(finished.request))
         self._waiting.append(detail)
         self.stalled += detail.request.stalls > 0
         self._work.set()

@@ -19,7 +19,7 @@ EXIT_SECONDS = 1.0
 _FAILED = {"event": "traces_failed"}
 
 
-class Export:
+class TraceExport:
     def __init__(self) -> None:
         resource = Resource.create({SERVICE_NAME: "unstall"}).merge(OTELResourceDetector().detect())
         # The SDK's own hook at exit would wait 30 s for a dead collector.

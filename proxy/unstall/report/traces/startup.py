@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from unstall.records.lifecycle import Record
 
 if TYPE_CHECKING:
-    from unstall.report.traces.export import Export
+    from unstall.report.traces.export import TraceExport
 
 logger = logging.getLogger(__name__)
 
@@ -31,13 +31,13 @@ async def tracing(subscribe: Callable[[Callable[[Record], None]], None]) -> Asyn
             await export.close()
 
 
-def _start() -> "Export | None":
+def _start() -> "TraceExport | None":
     if not _is_asked_for() or not _speaks_our_protocol():
         return None
     try:
-        from unstall.report.traces.export import Export
+        from unstall.report.traces.export import TraceExport
 
-        return Export()
+        return TraceExport()
     except ImportError:
         _say_off(logging.INFO, "the OTEL_ variables are set, but the extra `unstall[otel]` is not installed")
     except (ValueError, RuntimeError, OSError) as error:

@@ -24,7 +24,7 @@ class TurnState(Enum):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Conversation:
+class OpencodeConversation:
     turn: TurnState
     prompt_id: str = ""
     """The latest prompt, whether the user's or ours."""
@@ -39,7 +39,7 @@ class Conversation:
 
 
 class Api(Protocol):
-    async def look(self) -> Conversation: ...
+    async def look(self) -> OpencodeConversation: ...
 
     async def prompt(self, message_id: str) -> None:
         """Send PROMPT, after `look`. Sending one id twice starts one turn."""

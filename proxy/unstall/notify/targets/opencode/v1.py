@@ -8,7 +8,15 @@ from msgspec import Struct, field
 
 from unstall.notify.targets.base import Refused
 from unstall.notify.targets.http import Endpoint
-from unstall.notify.targets.opencode.api import PROMPT, RECENT_MESSAGES, Conversation, Time, TurnState, check, fetch
+from unstall.notify.targets.opencode.api import (
+    PROMPT,
+    RECENT_MESSAGES,
+    OpencodeConversation,
+    Time,
+    TurnState,
+    check,
+    fetch,
+)
 
 _NO_REASON = ("unknown", "other", "error")
 
@@ -63,7 +71,7 @@ class V1:
         self._id, self._path = session, f"/session/{quote(session, safe='')}"
         self._session, self._prompt, self._project = _SessionV1(), _Info(), ""
 
-    async def look(self) -> Conversation:
+    async def look(self) -> OpencodeConversation:
         session = self._session = await fetch(self._endpoint, self._path, _SessionV1)
         # Each project has its own list of busy conversations. Without this, all of them look idle.
         project = self._project = f"directory={quote(session.directory, safe='')}" if session.directory else ""
@@ -73,7 +81,7 @@ class V1:
         prompt = self._prompt = await self._latest_prompt(recent)
         answers = [info for info in recent if info.role == "assistant" and info.parent in (prompt.id, None)]
         busy = self._id in statuses and statuses[self._id].type != "idle"
-        return Conversation(
+        return OpencodeConversation(
             turn=TurnState.RUNNING if busy else _ending(answers[-1]) if answers else TurnState.FAILED,
             prompt_id=prompt.id,
             prompt_at=prompt.time.created / 1000,

@@ -7,7 +7,15 @@ import msgspec
 from msgspec import Struct, field
 
 from unstall.notify.targets.http import Endpoint
-from unstall.notify.targets.opencode.api import PROMPT, RECENT_MESSAGES, Conversation, Time, TurnState, check, fetch
+from unstall.notify.targets.opencode.api import (
+    PROMPT,
+    RECENT_MESSAGES,
+    OpencodeConversation,
+    Time,
+    TurnState,
+    check,
+    fetch,
+)
 
 _OUTCOMES = {"interrupted": TurnState.STOPPED, "succeeded": TurnState.ANSWERED}
 
@@ -36,14 +44,14 @@ class V2:
         self._endpoint = endpoint
         self._id, self._path = session, f"/api/session/{quote(session, safe='')}"
 
-    async def look(self) -> Conversation:
+    async def look(self) -> OpencodeConversation:
         active = (await fetch(self._endpoint, "/api/session/active", _Data[dict[str, object]])).data
         session = (await fetch(self._endpoint, self._path, _Data[_SessionV2])).data
         recent = await self._newest(f"limit={RECENT_MESSAGES}")
         since = list(takewhile(lambda message: message.type != "user", recent))
         prompts = recent[len(since) :] or await self._newest("limit=1&type=user") or [_MessageV2()]
         answers = [message for message in since if message.type == "assistant"]
-        return Conversation(
+        return OpencodeConversation(
             turn=TurnState.RUNNING if self._id in active else _OUTCOMES.get(session.outcome, TurnState.FAILED),
             prompt_id=prompts[0].id,
             prompt_at=prompts[0].time.created / 1000,

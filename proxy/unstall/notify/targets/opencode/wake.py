@@ -14,7 +14,7 @@ from unstall.errors import SetupError
 from unstall.notify.events import Notification
 from unstall.notify.targets.base import NotifyTarget, NotYet, Refused, Unavailable, Unwanted, url_name
 from unstall.notify.targets.http import Endpoint
-from unstall.notify.targets.opencode.api import Api, Conversation, TurnState, check
+from unstall.notify.targets.opencode.api import Api, OpencodeConversation, TurnState, check
 from unstall.notify.targets.opencode.v1 import V1
 from unstall.notify.targets.opencode.v2 import V2
 from unstall.report.store import Store
@@ -82,12 +82,12 @@ class Wake(NotifyTarget):
         return (V1 if answer.body.lstrip().startswith(b"{") else V2)(self._endpoint, session)
 
 
-def _is_woken(conversation: Conversation, event: Notification) -> bool:
+def _is_woken(conversation: OpencodeConversation, event: Notification) -> bool:
     ours = _OURS.fullmatch(conversation.prompt_id)
     return bool(ours and event.id.endswith(ours[2]) and conversation.began)
 
 
-def _message_id(conversation: Conversation, event: Notification) -> str:
+def _message_id(conversation: OpencodeConversation, event: Notification) -> str:
     """The id for this event's prompt. Raises if none should be sent."""
     ours = _OURS.fullmatch(conversation.prompt_id)
     repeat = bool(ours and event.id.endswith(ours[2]))

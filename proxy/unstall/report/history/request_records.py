@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from unstall.records.lifecycle import AttemptEnded, Finished, HedgeEnded, Stalled, Step
 from unstall.records.vocabulary import Outcome
 from unstall.report.history import rows
-from unstall.report.history.rows import Detail, Point, StoredAttempt, StoredGap, StoredHedge, StoredRequest
+from unstall.report.history.rows import Detail, StoredAttempt, StoredGap, StoredHedge, StoredRequest, TimelinePoint
 
 MAX_RECORDS = 64
 """Of each type, for a request that waits out a long outage. The first ones and the last one are kept."""
@@ -15,7 +15,7 @@ _SAME_MOMENT_SECONDS = 0.01
 
 
 @dataclass(slots=True)
-class Account:
+class RequestRecords:
     verdicts: list[Stalled] = field(default_factory=list)
     attempts: list[AttemptEnded] = field(default_factory=list)
     hedges: list[HedgeEnded] = field(default_factory=list)
@@ -110,15 +110,15 @@ class Account:
         )
 
 
-def _timeline(steps: Iterable[Step], verdicts: Iterable[Stalled]) -> tuple[Point, ...]:
+def _timeline(steps: Iterable[Step], verdicts: Iterable[Stalled]) -> tuple[TimelinePoint, ...]:
     """Add where each stall began, since a verdict comes long after the last byte."""
     unplaced = list(verdicts)
-    points: list[Point] = []
+    points: list[TimelinePoint] = []
     for step in steps:
         if step.what.startswith("stall:") and unplaced:
             began = step.seconds - unplaced.pop(0).silent_seconds
             already_marked = any(abs(point.seconds - began) <= _SAME_MOMENT_SECONDS for point in points)
             if began > _SAME_MOMENT_SECONDS and not already_marked:
-                insort(points, Point(round(began, 3), "last_byte"), key=lambda point: point.seconds)
-        points.append(Point(round(step.seconds, 3), step.what))
+                insort(points, TimelinePoint(round(began, 3), "last_byte"), key=lambda point: point.seconds)
+        points.append(TimelinePoint(round(step.seconds, 3), step.what))
     return tuple(points)
