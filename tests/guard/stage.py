@@ -1,16 +1,20 @@
-"""Drive a guard on a fake clock, and keep what its client and its provider would have seen."""
+"""Drive an exchange on a fake clock, and keep what its client and its provider would have seen."""
 
 import json
 from datetime import UTC, datetime
 
-from unstall.dialects.classify import classify
-from unstall.guard.actions import Abort, Connect, Disconnect, End, Note, Respond, Send, SendHead
-from unstall.guard.attempt.body import Head
-from unstall.guard.policy.plan import Incoming, Policy
-from unstall.guard.stream import Guard
-from unstall.records.lifecycle import Finished, Replayed, Stalled
+from unstall.dialects.classify import classify, classify_turn
+from unstall.guard import actions, inputs
+from unstall.guard.exchange import open_exchange
+from unstall.guard.policy.incoming import Incoming
+from unstall.guard.policy.plan import Policy
+from unstall.guard.shared.budgets import Budget
+from unstall.guard.shared.state import Shared
+from unstall.records.lifecycle import AttemptEnded, Finished, HedgeEnded, Replayed, Stalled
+from unstall.records.views import Tcp
 from unstall.rehearsal.replies import Reply, ToolCall
 from unstall.rehearsal.requests import sample
+from unstall.rehearsal.script import Head, Script
 
 EPOCH = datetime(2026, 1, 1, tzinfo=UTC).timestamp()
 STEP = 0.5
@@ -32,12 +36,15 @@ def parts(dialect="chat", **reply):
 
 
 class World:
-    """One proxy's policy and clock."""
+    """One proxy's policy, shared state and clock."""
 
-    def __init__(self, **settings):
+    def __init__(self, budget=None, **settings):
         self.now = 0.0
         self.records = []
-        self.policy = Policy(emit=self.records.append, wall_clock=lambda: EPOCH + self.now, **settings)
+        self.policy = Policy(**settings)
+        held = budget or Budget(256 << 20)
+        self.shared = Shared(emit=self.records.append, wall_clock=lambda: EPOCH + self.now, held=held)
+        self.shared.jitter.seed(1)
 
     def request(
         self, dialect="chat", *, agent="curl/8", host="api.example.com", headers=None, path=None, body=None, **options
@@ -45,76 +52,160 @@ class World:
         call = sample(dialect, stream=options.pop("stream", True))
         headers = {"user-agent": agent} | (headers or {})
         body = body if isinstance(body, bytes) else json.dumps(call.json | (body or {})).encode()
-        incoming = Incoming(host, 443, path or call.target, headers, body)
+        port, named = options.pop("port", 443), options.pop("named", True)
+        incoming = Incoming(host, port, path or call.target, headers, body, named=named)
         call = classify(options.pop("method", "POST"), incoming.path, headers, body)
-        plan = self.policy.plan(str(len(self.records)), incoming, call)
-        return Exchange(self, options.pop("guard", Guard)(self.policy, plan, self.now), **options)
+        return Transcript(self, self._open(incoming, call, drill=options.pop("drill", None)), **options)
+
+    def turn(self, agent=CODEX, **body):
+        """A turn on a Responses WebSocket."""
+        message = json.dumps({"type": "response.create", "model": "gpt-5"} | body).encode()
+        incoming = Incoming("api.example.com", 443, "/v1/responses", {"user-agent": agent}, message)
+        call, _ = classify_turn(message)
+        return Transcript(self, self._open(incoming, call, websocket=True)).head()
+
+    def _open(self, incoming, call, **options):
+        return open_exchange(self.policy, self.shared, str(len(self.records)), incoming, call, self.now, **options)
 
 
-class Exchange:
-    def __init__(self, world, guard, connects=True):
-        self.world, self.guard, self._connects = world, guard, connects
+def unhedged(**settings):
+    """A world in which only the limits and the replays act."""
+    return World(hedge_after="off", **settings)
+
+
+class Transcript:
+    """Plays the engine. Inputs go to the latest attempt, or to the one that `on` names."""
+
+    def __init__(self, world, exchange, connects=True):
+        self.world, self.exchange, self.connects = world, exchange, connects
         self.began = world.now
-        self.attempts = self.disconnects = 0
-        self.heads, self.pieces, self.notes, self.endings = [], [], [], []
-        self.response = None
-        self.do(guard.start(world.now))
+        self.opened, self.live = [], set()
+        self.opened_at, self.sent, self.witnesses = [], [], []
+        self.disconnects = self.current = 0
+        self.heads = [(0, True)] if exchange.plan.websocket else []
+        self.pieces, self.notes, self.endings = [], [], []
+        self.head_action = self.response = None
+        self.done = False
+        self.tell(inputs.Begin())
 
-    def do(self, actions):
-        for action in actions:
-            if not isinstance(action, Note | Disconnect):
-                assert not self.endings, f"{action} after the end"
-            match action:
-                case Connect():
-                    assert action.fresh == (self.guard.attempt.number > 1)
-                    self.attempts += 1
-                    if self._connects:
-                        self.guard.connected(self.world.now)
-                case Disconnect():
-                    self.disconnects += 1
-                case SendHead():
-                    assert not self.heads
-                    self.heads.append((self.world.now - self.began, action.decoded))
-                case Send():
-                    assert self.heads
-                    self.pieces += action.pieces
-                case Note():
-                    self.notes.append(action.text)
-                case Respond():
-                    assert not self.heads
-                    self.response = action
-                    self.endings.append(action.status)
-                case End() | Abort():
-                    self.endings.append("clean" if isinstance(action, End) else "abort")
+    def tell(self, happened):
+        unconnected = []
+        for action in self.exchange.handle(self.world.now, happened):
+            assert not self.done, f"{action} after Done"
+            if isinstance(action, actions.Open):
+                self._opened(action)
+                unconnected.append(action.attempt)
+            else:
+                self._carry_out(action)
+        for attempt in unconnected if self.connects else ():
+            self.connect(attempt)
         return self
+
+    def _opened(self, action):
+        assert action.fresh == (action.attempt > 1)
+        assert not self.endings
+        self.opened.append(action)
+        self.opened_at.append(self.world.now - self.began)
+        self.live.add(action.attempt)
+        self.current = action.attempt
+        assert len(self.live) <= 2
+
+    def _carry_out(self, action):
+        match action:
+            case actions.Close():
+                self.live.remove(action.attempt)
+                self.disconnects += 1
+            case actions.OpenWitness():
+                self.witnesses.append(action.attempt)
+            case actions.SendHead() | actions.SendOwnHead():
+                assert not self.heads
+                assert not self.endings
+                self.head_action = action
+                self.heads.append((self.world.now - self.began, getattr(action, "decoded", "own")))
+            case actions.Send():
+                assert self.heads
+                assert not self.endings
+                self.pieces += action.pieces
+            case actions.Note():
+                self.notes.append(action.text)
+            case actions.Respond():
+                assert not self.heads
+                self.response = action
+                self.endings.append(action.status)
+            case actions.End():
+                assert self.heads
+                self.endings.append("clean")
+            case actions.Abort():
+                self.endings.append("abort")
+            case actions.Done():
+                assert not self.live
+                self.done = True
+
+    def on(self, attempt):
+        self.current = attempt
+        return self
+
+    def connect(self, attempt=None):
+        attempt = attempt or self.current
+        if attempt in self.live and attempt not in self.sent:
+            self.sent.append(attempt)
+        return self.tell(inputs.Connected(attempt, "192.0.2.1:443"))
+
+    def refuse(self, **more):
+        return self.tell(inputs.NotConnected(self.current, "the connection was refused", **more))
 
     def head(self, status=200, **headers):
         headers = {name.replace("_", "-"): value for name, value in headers.items()}
-        return self.do(self.guard.head(self.world.now, Head(status, headers)))
+        return self.tell(inputs.GotHead(self.current, inputs.Head(status, headers)))
 
     def send(self, *pieces):
+        attempt = self.current
         for piece in pieces:
-            self.do(self.guard.data(self.world.now, piece))
+            self.tell(inputs.GotData(attempt, piece))
         return self
 
     def end(self):
-        return self.do(self.guard.end(self.world.now))
+        return self.tell(inputs.GotEnd(self.current))
 
     def answer(self, dialect="chat", **reply):
-        return self.head().send(*Reply(**reply).events(dialect)).end()
+        return self.play(Script([Head(), *Reply(**reply).events(dialect)]))
+
+    def play(self, script):
+        """A script of the fake provider's, on the current attempt."""
+        attempt = self.current
+        for step in script.steps:
+            if isinstance(step, Head):
+                self.on(attempt).head(step.status)
+            elif isinstance(step, bytes):
+                self.on(attempt).send(step)
+            else:
+                self.wait(step)
+        return self.tell(inputs.GotEnd(attempt))
+
+    def tick(self):
+        return self.tell(inputs.Tick())
+
+    def error(self, status, body=b"{}", **headers):
+        attempt = self.current
+        return self.head(status, **headers).on(attempt).send(body).tell(inputs.GotEnd(attempt))
 
     def broke(self, kind):
-        return self.do(self.guard.broke(self.world.now, kind, "a test"))
+        return self.tell(inputs.Broke(self.current, kind, "a test"))
+
+    def probe(self, probes, *, unacked=0, suspect=True):
+        tcp = Tcp(last_send_seconds=0, last_receive_seconds=0, last_ack_seconds=0, unacked=unacked, probes=probes)
+        return self.tell(inputs.Probed(self.current, tcp, suspect))
 
     def leave(self):
-        return self.do(self.guard.client_left(self.world.now))
+        return self.tell(inputs.ClientLeft())
 
     def wait(self, seconds, heartbeat=None, every=15):
+        attempt = self.current
         for step in range(1, round(seconds / STEP) + 1):
             self.world.now += STEP
             if heartbeat and step * STEP % every == 0:
-                self.send(heartbeat)
-            self.do(self.guard.tick(self.world.now))
+                self.tell(inputs.GotData(attempt, heartbeat))
+            self.tick()
         return self
 
     def wait_for_verdict(self, **heartbeats):
@@ -125,20 +216,47 @@ class Exchange:
             self.wait(heartbeats.get("every", 15) if heartbeats else STEP, **heartbeats)
         return self.verdicts[before].kind, self.verdicts[before].at - EPOCH - began
 
-    def _records(self, kind):
-        return [r for r in self.world.records if isinstance(r, kind) and r.request is self.guard.plan.request]
+    def wait_for_attempt(self, within=1000):
+        """The seconds until the next attempt is opened, or None if none is."""
+        before, began = self.attempts, self.world.now
+        while self.attempts == before and not self.done and self.world.now - began < within:
+            self.wait(STEP)
+        return self.world.now - began if self.attempts > before else None
+
+    def view(self):
+        return self.exchange.view(self.world.now, {}, False)
+
+    def records(self, kind):
+        return [r for r in self.world.records if isinstance(r, kind) and r.request is self.exchange.plan.request]
+
+    @property
+    def attempts(self):
+        return len(self.opened)
 
     @property
     def verdicts(self):
-        return self._records(Stalled)
+        return self.records(Stalled)
 
     @property
     def replays(self):
-        return [record.result for record in self._records(Replayed)]
+        return [record.result for record in self.records(Replayed)]
+
+    @property
+    def hedges(self):
+        return [record.result for record in self.records(HedgeEnded)]
+
+    @property
+    def ended(self):
+        """Each attempt's record, by its number."""
+        return {record.number: record for record in self.records(AttemptEnded)}
+
+    @property
+    def finished_yet(self):
+        return bool(self.records(Finished))
 
     @property
     def finished(self):
-        [record] = self._records(Finished)
+        [record] = self.records(Finished)
         return record
 
     @property

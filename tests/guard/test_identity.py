@@ -2,10 +2,11 @@
 
 import pytest
 
-from unstall.guard.policy.identity import clip, conversation
+from unstall.guard.policy.identity import conversation
 from unstall.guard.policy.profiles import profile_for
 from unstall.guard.policy.providers import known_provider
 from unstall.guard.shared.provider_names import ProviderNames
+from unstall.text import clip
 
 
 @pytest.mark.parametrize(
@@ -69,4 +70,4 @@ def test_conversations_and_subagents_are_told_apart(headers, expected):
 
 
 def test_text_from_the_wire_is_bounded_and_can_be_stored():
-    assert clip("\udcff" + "x" * 1000).encode() == b"?" + b"x" * 199
+    assert clip("\udcff" + "x" * 1000).encode() == b"\\udcff" + b"x" * 194

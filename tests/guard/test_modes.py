@@ -1,14 +1,11 @@
 """`--watch-only` and `--drill`."""
 
 import gzip
-from functools import partial
 
 import pytest
 
 from tests.guard.stage import CODEX, OPENCODE, World, parts
-from unstall.guard.drill import Fault
-from unstall.guard.drilled import DrilledGuard, suits
-from unstall.guard.watcher import Watcher
+from unstall.guard.drill import Drill, Fault, suits
 from unstall.records.vocabulary import Kind
 from unstall.rehearsal.replies import Reply
 
@@ -16,7 +13,7 @@ PREAMBLE, CONTENT, CLOSING = parts()
 
 
 def watched():
-    return World(watch_only=True).request(guard=Watcher)
+    return World(watch_only=True).request()
 
 
 def test_watching_passes_every_byte_at_once_and_undecoded():
@@ -56,7 +53,7 @@ def test_leaving_a_watched_stall_is_a_failure(silence, outcome):
 
 
 def drilled(fault):
-    return World().request(guard=partial(DrilledGuard, fault=Fault(fault)))
+    return World().request(drill=Drill(Fault(fault)))
 
 
 @pytest.mark.parametrize("fault", ["idle", "no_progress", "cut", "truncated", "dead_path"])
@@ -92,7 +89,7 @@ def test_a_drill_waits_for_an_agents_real_turn():
         {"agent": CODEX, "body": tools},
         {},
     ]
-    assert [suits(Fault.CUT, World().request(**request).guard.plan) for request in requests] == [
+    assert [suits(Fault.CUT, World().request(**request).exchange.plan) for request in requests] == [
         False,
         False,
         True,

@@ -1,5 +1,9 @@
 """Responses of real providers pass through the guard. They are not part of the repository."""
 
+import base64
+import gzip
+import itertools
+import json
 import random
 
 import pytest
@@ -7,6 +11,7 @@ import pytest
 from tests.dialects.reading import split
 from tests.dialects.test_recorded import FOLDER, INDEX
 from tests.guard.stage import OPENCODE, World
+from unstall.dialects.base import Role
 from unstall.records.vocabulary import Hold
 
 pytestmark = pytest.mark.skipif(not INDEX, reason="the recorded responses are absent")
@@ -24,3 +29,38 @@ def test_a_recording_arrives_unchanged_however_it_is_split(entry, hold, agent):
         assert (exchange.body, exchange.ending, exchange.notes) == (body, "clean", [])
         assert finished.outcome == {"complete": "ok", "error": "provider_error"}[entry["ends"]]
         assert (finished.input_tokens, finished.output_tokens) == (entry["input_tokens"], entry["output_tokens"])
+
+
+def healthy_exchanges():
+    with gzip.open(FOLDER / "exchanges.jsonl.gz", "rt") as lines:
+        for entry in map(json.loads, lines):
+            if entry["status"] == 200:
+                text = entry.get("response")
+                yield entry, base64.b64decode(entry["response_base64"]) if text is None else text.encode()
+
+
+def replayed(entry, hold):
+    body = (entry["request"] or "").encode()
+    request = {"method": entry["method"], "path": entry["path"], "headers": entry["request_headers"], "body": body}
+    return World(hold=hold, filler_interval=0, hedge_after="off").request(**request).head()
+
+
+def marker_ends(call, body):
+    """The offset after each finish marker."""
+    events = call.dialect.reader().feed(body) if call.dialect.reader and call.streaming else []
+    ends = itertools.accumulate(len(event.raw) for event in events)
+    return [end for event, end in zip(events, ends, strict=True) if event.role is Role.MARKER]
+
+
+@pytest.mark.parametrize("hold", [Hold.START, Hold.ALL])
+def test_every_recorded_200_arrives_unchanged_as_ok_also_with_a_long_pause_after_any_finish_marker(hold):
+    pauses = 0
+    for entry, body in healthy_exchanges():
+        for pause_at in (0, *marker_ends(replayed(entry, hold).exchange.plan.call, body)):
+            exchange = replayed(entry, hold)
+            if pause_at:
+                exchange.send(body[:pause_at]).world.now += 299
+                pauses += 1
+            exchange.tick().send(*filter(None, [body[pause_at:]])).end()
+            assert (exchange.body, exchange.ending, exchange.finished.outcome) == (body, "clean", "ok"), entry["source"]
+    assert pauses > 300

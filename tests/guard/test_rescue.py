@@ -5,11 +5,22 @@ import json
 
 import pytest
 
-from tests.guard.stage import CLAUDE_CODE, CODEX, COMMENT, GEMINI_CLI, OPENAI_SDK, OPENCODE, TOOL, World, parts
+from tests.guard.stage import (
+    CLAUDE_CODE,
+    CODEX,
+    COMMENT,
+    GEMINI_CLI,
+    OPENAI_SDK,
+    OPENCODE,
+    TOOL,
+    World,
+    parts,
+    unhedged,
+)
 from unstall.dialects.formats.chat import ChatReader
 from unstall.guard.attempt import holdback
 from unstall.guard.policy.profiles import Profile
-from unstall.guard.shared.repeats import Budget
+from unstall.guard.shared.budgets import Budget
 from unstall.records.vocabulary import Ending, Hold, Kind
 from unstall.rehearsal.replies import Reply
 
@@ -19,7 +30,7 @@ NO_QUOTA = b'{"error":{"code":"insufficient_quota"}}'
 
 
 def test_a_stall_in_the_preamble_is_replayed_and_the_client_sees_only_the_second_attempt():
-    exchange = World().request().head().send(*PREAMBLE, COMMENT).broke(Kind.DEAD_PATH).answer(id="2")
+    exchange = unhedged().request().head().send(*PREAMBLE, COMMENT).broke(Kind.DEAD_PATH).answer(id="2")
     assert (exchange.body, exchange.ending, exchange.replays) == (SECOND, "clean", ["ok"])
     finished = exchange.finished
     assert (finished.outcome, finished.kind, finished.attempts, finished.output_tokens) == (
@@ -31,7 +42,7 @@ def test_a_stall_in_the_preamble_is_replayed_and_the_client_sees_only_the_second
 
 
 def test_from_the_first_content_on_nothing_waits_and_nothing_is_replayed():
-    exchange = World().request().head().send(*PREAMBLE)
+    exchange = unhedged().request().head().send(*PREAMBLE)
     assert exchange.heads == []
     for count in (1, 2):
         assert exchange.send(CONTENT[count - 1]).pieces == PREAMBLE + CONTENT[:count]
@@ -40,29 +51,29 @@ def test_from_the_first_content_on_nothing_waits_and_nothing_is_replayed():
 
 
 def test_hold_none_keeps_nothing_but_still_replays_before_the_first_event():
-    exchange = World(hold=Hold.NONE).request().head()
+    exchange = unhedged(hold=Hold.NONE).request().head()
     assert exchange.heads
     assert exchange.broke(Kind.CUT).head().send(*PREAMBLE).pieces == PREAMBLE
 
 
 def test_hold_all_replays_a_stall_at_any_point():
     for point in range(len(PREAMBLE + CONTENT) + 1):
-        exchange = World(hold=Hold.ALL).request().head().send(*(PREAMBLE + CONTENT)[:point]).end()
+        exchange = unhedged(hold=Hold.ALL).request().head().send(*(PREAMBLE + CONTENT)[:point]).end()
         assert exchange.answer(id="2").body == SECOND
 
 
 def test_hold_all_releases_past_its_cap_and_streams_on():
     big = b'data: {"choices":[{"delta":{"content":"%b"}}]}\n\n' % (b"x" * (1 << 20))
-    exchange = World(hold=Hold.ALL).request().head().send(*[big] * 15)
+    exchange = unhedged(hold=Hold.ALL).request().head().send(*[big] * 15)
     assert exchange.pieces == []
     assert exchange.send(big, CONTENT[0]).pieces == [big] * 16 + [CONTENT[0]]
     assert len(exchange.notes) == 1
-    assert exchange.world.policy.budget.left == 256 << 20
+    assert exchange.world.shared.held.left == 256 << 20
     assert holdback.MAX_HELD_BYTES == 16 << 20
 
 
 def test_the_cap_on_held_bytes_is_shared_by_all_streams():
-    world = World(hold=Hold.ALL, budget=Budget(len(b"".join(CONTENT)) * 2))
+    world = unhedged(hold=Hold.ALL, budget=Budget(len(b"".join(CONTENT)) * 2))
     first, second = (world.request().head().send(*CONTENT) for _ in range(2))
     assert (first.pieces, second.pieces) == ([], CONTENT)
 
@@ -85,19 +96,19 @@ def test_the_head_is_kept_only_as_long_as_this_client_waits_for_one(agent, heade
 
 
 def test_no_head_is_ever_invented():
-    exchange = World().request().wait(269)
+    exchange = unhedged().request().wait(269)
     assert (exchange.heads, exchange.pieces) == ([], [])
 
 
 def test_a_stall_after_the_head_and_fillers_are_out_is_still_replayed():
-    exchange = World().request().head().send(*PREAMBLE).wait(300)
+    exchange = unhedged().request().head().send(*PREAMBLE).wait(300)
     fillers = list(exchange.pieces)
     assert len(fillers) == 9
     assert exchange.answer(id="2").body == b"".join(fillers) + SECOND
 
 
 def test_an_errors_head_waits_for_its_body_so_that_a_client_cannot_leave_before_its_category_is_known():
-    exchange = World().request().head(429).wait(0.5).send(NO_QUOTA[:9], NO_QUOTA[9:])
+    exchange = unhedged().request().head(429).wait(0.5).send(NO_QUOTA[:9], NO_QUOTA[9:])
     assert not exchange.heads
     exchange.end()
     assert (exchange.heads, exchange.body, exchange.ending) == ([(0.5, False)], NO_QUOTA, "clean")
@@ -108,35 +119,35 @@ def test_an_errors_head_waits_for_its_body_so_that_a_client_cannot_leave_before_
     "then", [lambda e: e.wait(1), lambda e: e.broke(Kind.CUT), lambda e: e.send(b" " * (64 << 10))]
 )
 def test_an_error_goes_out_as_it_is_when_its_body_is_late_broken_or_large(then):
-    exchange = then(World().request().head(429).send(NO_QUOTA))
+    exchange = then(unhedged().request().head(429).send(NO_QUOTA))
     assert ([decoded for _, decoded in exchange.heads], exchange.body.rstrip()) == ([False], NO_QUOTA)
     assert exchange.attempts == 1
 
 
 def test_an_errors_head_does_not_wait_under_hold_none_or_outside_a_known_dialect():
-    assert World(hold=Hold.NONE).request().head(429).heads
-    assert World().request(path="/download").head(429).heads
+    assert unhedged(hold=Hold.NONE).request().head(429).heads
+    assert unhedged().request(path="/download").head(429).heads
 
 
 def test_a_replay_that_gets_an_error_status_relays_it_while_no_head_is_out():
-    exchange = World().request().broke(Kind.CUT).head(429, retry_after="7").send(b"{}").end()
+    exchange = unhedged().request().broke(Kind.CUT).head(429, retry_after="7").send(b"{}").end()
     assert (exchange.body, exchange.replays, exchange.finished.category) == (b"{}", ["failed"], "rate_limit")
     assert exchange.finished.retry_after_seconds == 7
 
 
 def test_a_replay_that_gets_an_error_status_behind_a_sent_head_gives_the_stalls_ending():
-    exchange = World().request().head().wait(5).broke(Kind.CUT).head(429).send(b"{}").end()
-    assert (exchange.ending, exchange.finished.outcome, exchange.replays) == ("abort", "aborted", ["failed"])
+    exchange = unhedged().request().head().wait(5).broke(Kind.CUT).head(429).send(b"{}").end()
+    assert (exchange.ending, exchange.finished.outcome, exchange.replays) == ("abort", "provider_error", ["failed"])
     assert exchange.body.startswith(b'data: {"error"')
 
 
 @pytest.mark.parametrize("replays", [0, 1, 3])
 def test_replays_are_counted_and_limited_and_then_the_client_gets_a_504(replays):
-    exchange = World(replays=replays).request("anthropic")
+    exchange = unhedged(replays=replays).request("anthropic")
     for _ in range(replays + 1):
-        exchange.broke(Kind.CUT)
+        exchange.broke(Kind.CUT).wait(2)
     assert (exchange.attempts, exchange.replays, exchange.ending) == (replays + 1, ["failed"] * replays, 504)
-    wanted = {"retry-after": "1", "x-should-retry": "true", "x-unstall-kind": "cut"}
+    wanted = {"x-should-retry": "true", "x-unstall-kind": "cut"}
     assert wanted.items() <= exchange.response.headers.items()
     assert json.loads(exchange.response.body)["type"] == "error"
 
@@ -152,19 +163,19 @@ def test_replays_are_counted_and_limited_and_then_the_client_gets_a_504(replays)
     ],
 )
 def test_a_request_with_effects_is_never_sent_twice(request_):
-    exchange = World().request(**request_)
+    exchange = unhedged().request(**request_)
     exchange.wait_for_verdict()
     assert (exchange.attempts, exchange.ending) == (1, 504)
 
 
 def test_a_background_response_gets_its_id_at_once():
     preamble, _, _ = parts("responses")
-    assert World().request("responses", body={"background": True}).head().send(preamble[0]).pieces == preamble[:1]
+    assert unhedged().request("responses", body={"background": True}).head().send(preamble[0]).pieces == preamble[:1]
 
 
 @pytest.mark.parametrize(("age", "attempts"), [(240, 2), (241, 1)])
 def test_a_request_with_an_old_aws_signature_is_not_replayed(age, attempts):
-    exchange = World().request("converse", headers={"x-amz-date": "20260101T000000Z"}).wait(age).broke(Kind.CUT)
+    exchange = unhedged().request("converse", headers={"x-amz-date": "20260101T000000Z"}).wait(age).broke(Kind.CUT)
     assert exchange.attempts == attempts
 
 
@@ -173,7 +184,7 @@ def fail_twice(world, **request):
 
 
 def test_five_failed_replays_pause_that_providers_replays_for_30_seconds():
-    world = World()
+    world = unhedged()
     assert [fail_twice(world) for _ in range(6)] == [2, 2, 2, 2, 2, 1]
     assert fail_twice(world, host="other.test") == 2
     world.now += 29
@@ -183,28 +194,28 @@ def test_five_failed_replays_pause_that_providers_replays_for_30_seconds():
 
 
 def test_a_replay_that_works_starts_the_count_again():
-    world = World()
+    world = unhedged()
     for _ in range(3):
         assert [fail_twice(world) for _ in range(4)] == [2] * 4
         world.request().broke(Kind.CUT).answer()
 
 
 @pytest.mark.parametrize("hold", list(Hold))
-def test_the_providers_own_error_is_relayed_and_never_replayed(hold):
-    error = b'event: error\ndata: {"type":"error","error":{"type":"overloaded_error","message":"x"}}\n\n'
+def test_an_error_that_no_retry_can_mend_is_relayed_and_never_replayed(hold):
+    error = b'event: error\ndata: {"type":"error","error":{"type":"invalid_request_error","message":"x"}}\n\n'
     preamble, _, _ = parts("anthropic")
-    exchange = World(hold=hold).request("anthropic").head().send(*preamble, error).broke(Kind.CUT)
+    exchange = unhedged(hold=hold).request("anthropic").head().send(*preamble, error).broke(Kind.CUT)
     assert (exchange.pieces, exchange.attempts, exchange.verdicts) == ([*preamble, error], 1, [])
-    assert (exchange.finished.category, exchange.ending) == ("overloaded", "abort")
+    assert (exchange.finished.category, exchange.ending) == ("invalid_request", "abort")
 
 
 def test_a_client_that_leaves_during_a_replay_takes_the_upstream_request_with_it():
-    exchange = World().request().broke(Kind.CUT).leave()
+    exchange = unhedged().request().broke(Kind.CUT).leave()
     assert (exchange.disconnects, exchange.replays, exchange.finished.outcome) == (2, ["cancelled"], "cancelled")
 
 
 def test_a_client_that_leaves_after_the_finish_had_its_answer():
-    assert World().request().head().send(*Reply().events("chat")).leave().finished.outcome == "ok"
+    assert unhedged().request().head().send(*Reply().events("chat")).leave().finished.outcome == "ok"
 
 
 @pytest.mark.parametrize(
@@ -220,19 +231,21 @@ def test_a_client_that_leaves_after_the_finish_had_its_answer():
 )
 def test_each_client_gets_the_ending_that_it_retries_and_never_half_an_event(agent, dialect, added, ending):
     preamble, content, _ = parts(dialect)
-    exchange = World().request(dialect, agent=agent).head().send(*preamble, content[0], content[1][:20]).end()
+    exchange = (
+        unhedged().request(dialect, agent=agent).head().send(*preamble, content[0], content[1][:20]).end().wait(0.5)
+    )
     extra = exchange.body.removeprefix(b"".join([*preamble, content[0]]))
     assert (extra[: len(added) or None], exchange.ending, exchange.finished.kind) == (added, ending, "truncated")
 
 
 @pytest.mark.parametrize(("tail", "passed"), [(CLOSING[1][:30], b""), (b"\n", b"\n")])
 def test_half_an_event_after_the_finish_is_left_out(tail, passed):
-    exchange = World().request().head().send(CONTENT[0], CLOSING[0], tail).end()
+    exchange = unhedged().request().head().send(CONTENT[0], CLOSING[0], tail).end()
     assert (exchange.body, exchange.ending) == (CONTENT[0] + CLOSING[0] + passed, "clean")
 
 
 def test_the_config_can_give_a_client_another_ending():
-    world = World(clients=(Profile("mine", "curl/*", Ending.FIN),))
+    world = unhedged(clients=(Profile("mine", "curl/*", Ending.FIN),))
     exchange = world.request().head().send(CONTENT[0]).broke(Kind.CUT)
     assert (exchange.pieces, exchange.finished.request.agent) == (CONTENT[:1], "mine")
 
@@ -240,13 +253,13 @@ def test_the_config_can_give_a_client_another_ending():
 @pytest.mark.parametrize("dialect", ["chat", "responses", "anthropic"])
 @pytest.mark.parametrize("pieces", [(), (COMMENT,)])
 def test_a_clean_end_with_no_answer_at_all_is_truncated(dialect, pieces):
-    assert World(replays=0).request(dialect).head().send(*pieces).end().finished.kind == "truncated"
+    assert unhedged(replays=0).request(dialect).head().send(*pieces).end().finished.kind == "truncated"
 
 
 @pytest.mark.parametrize("dialect", ["chat", "responses", "anthropic"])
 def test_opencode_gets_a_complete_tool_call_only_with_the_terminal_event(dialect):
     preamble, content, closing = parts(dialect, tool=TOOL)
-    exchange = World().request(dialect, agent=OPENCODE).head().send(*preamble, *content)
+    exchange = unhedged().request(dialect, agent=OPENCODE).head().send(*preamble, *content)
     assert content[0] in exchange.pieces
     assert content[-1] not in exchange.pieces
     assert exchange.send(*closing).pieces == preamble + content + closing
@@ -255,14 +268,14 @@ def test_opencode_gets_a_complete_tool_call_only_with_the_terminal_event(dialect
 @pytest.mark.parametrize(("agent", "seen"), [(OPENCODE, False), (CLAUDE_CODE, True)])
 def test_a_verdict_tells_whether_the_client_has_a_complete_tool_call(agent, seen):
     preamble, content, _ = parts("anthropic", tool=TOOL)
-    exchange = World().request("anthropic", agent=agent).head().send(*preamble, *content).broke(Kind.CUT)
+    exchange = unhedged().request("anthropic", agent=agent).head().send(*preamble, *content).broke(Kind.CUT)
     assert (exchange.verdicts[0].tool_call_seen, content[-1] in exchange.pieces) == (seen, seen)
 
 
 def test_opencode_does_not_get_a_tool_call_that_an_error_follows():
     preamble, content, _ = parts(tool=TOOL)
-    error = b'data: {"error":{"type":"server_error"}}\n\n'
-    exchange = World().request(agent=OPENCODE).head().send(*preamble, *content, error).end()
+    error = b'data: {"error":{"type":"rate_limit_exceeded"}}\n\n'
+    exchange = unhedged().request(agent=OPENCODE).head().send(*preamble, *content, error).end()
     assert (content[-1] in exchange.pieces, exchange.pieces[-1]) == (False, error)
 
 
@@ -272,56 +285,57 @@ def test_opencode_does_not_get_a_tool_call_that_an_error_follows():
 )
 def test_a_client_with_no_byte_for_30_seconds_gets_a_filler_that_suits_it(agent, dialect, start):
     preamble, content, _ = parts(dialect)
-    exchange = World().request(dialect, agent=agent).head().send(*preamble, content[0]).wait(29.5)
+    exchange = unhedged().request(dialect, agent=agent, body={"service_tier": "flex"})
+    exchange.head().send(*preamble, content[0]).wait(29.5)
     assert exchange.pieces[-1] == content[0]
     assert exchange.wait(0.5).pieces[-1].startswith(start)
 
 
 def test_fillers_can_be_switched_off():
-    assert World(filler_interval=0).request().head().send(CONTENT[0]).wait(299).pieces == CONTENT[:1]
+    assert unhedged(filler_interval=0).request().head().send(CONTENT[0]).wait(299).pieces == CONTENT[:1]
 
 
 def test_held_heartbeats_do_not_run_out_a_short_timeout_that_the_client_advertises():
-    exchange = World().request(agent=OPENAI_SDK, headers={"x-stainless-read-timeout": "12"}).head()
+    exchange = unhedged().request(agent=OPENAI_SDK, headers={"x-stainless-read-timeout": "12"}).head()
     assert len(exchange.wait(29, heartbeat=COMMENT, every=2).pieces) == 5
 
 
 def test_whitespace_before_a_document_keeps_flowing_and_does_not_prevent_a_replay():
-    exchange = World().request(stream=False).head().wait(20, heartbeat=b" ", every=5).send(b'{"cho').broke(Kind.CUT)
+    exchange = unhedged().request(stream=False).head().wait(20, heartbeat=b" ", every=5).send(b'{"cho').broke(Kind.CUT)
     assert exchange.head().send(b'{"choices":[]}').end().body == b'    {"choices":[]}'
 
 
 def test_a_cut_document_gets_no_error_body_which_sdks_would_take_for_an_empty_answer():
-    exchange = World(replays=0).request(stream=False).head().wait(5).send(b'{"cho').end()
+    exchange = unhedged(replays=0).request(stream=False).head().wait(5).send(b'{"cho').end()
     assert (exchange.body, exchange.ending) == (b"", "abort")
 
 
 def test_a_whole_sized_document_keeps_its_head():
-    exchange = World().request(stream=False).head(content_length="14").send(b'{"choices":[]}').end()
+    exchange = unhedged().request(stream=False).head(content_length="14").send(b'{"choices":[]}').end()
     assert exchange.heads == [(0, False)]
 
 
 def test_a_compressed_stream_is_decoded_and_a_corrupt_one_is_cut():
     packed = gzip.compress(SECOND)
-    exchange = World().request().head(content_encoding="gzip").send(b"not gzip at all")
+    exchange = unhedged().request().head(content_encoding="gzip").send(b"not gzip at all")
     exchange.head(content_encoding="gzip").send(packed[:40], packed[40:]).end()
     assert (exchange.body, exchange.heads, exchange.finished.kind) == (SECOND, [(0, True)], "cut")
 
 
 def test_an_unknown_encoding_passes_raw_and_nothing_is_injected_into_it():
-    exchange = World().request().head(content_encoding="novel").send(b"\x01\x02")
+    exchange = unhedged().request().head(content_encoding="novel").send(b"\x01\x02")
     assert exchange.wait_for_verdict() == ("idle", 300)
     assert (exchange.body, exchange.heads, exchange.ending) == (b"\x01\x02", [(0, False)], "abort")
 
 
 def test_bytes_that_the_dialect_cannot_read_flow_on_under_the_idle_timer():
-    exchange = World(hold=Hold.ALL).request().head().send(b"plain\n", b"more").wait(900, heartbeat=b".")
+    exchange = unhedged(hold=Hold.ALL).request().head().send(b"plain\n", b"more").wait(900, heartbeat=b".")
     assert (exchange.body, len(exchange.notes)) == (b"plain\nmore" + b"." * 60, 1)
     assert exchange.wait_for_verdict() == ("idle", 300)
 
 
 def test_a_bug_in_a_reader_loses_no_byte(monkeypatch):
-    exchange = World().request().head().send(*PREAMBLE, CONTENT[0][:9])
+    exchange = unhedged().request().head().send(*PREAMBLE, CONTENT[0][:9])
     monkeypatch.setattr(ChatReader, "feed", lambda *_: 1 / 0)
     exchange.send(CONTENT[0][9:], *CONTENT[1:], *CLOSING).end()
     assert (exchange.body, exchange.ending, len(exchange.notes)) == (Reply().body("chat"), "clean", 1)

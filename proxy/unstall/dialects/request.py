@@ -110,7 +110,8 @@ def keys_in(plain: bytes) -> list[str]:
 
 def canonical(headers: Mapping[str, str], body: bytes) -> bytes:
     """The same bytes for bodies that differ only in their compression, spacing and order of keys."""
+    document = load(decoded(headers, body) or b"")
     try:
-        return msgspec.json.encode(msgspec.json.decode(decoded(headers, body) or b""), order="sorted")
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
-        return body  # It is not JSON that we can read, so only the same bytes are the same request.
+        return body if document is None else msgspec.json.encode(document, order="sorted")
+    except (UnicodeEncodeError, RecursionError):
+        return body  # Only the same bytes then count as the same request.

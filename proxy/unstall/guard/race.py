@@ -20,8 +20,8 @@ class Race:
         self._shared = shared
         self._recorder = recorder
         self._actions = actions
-        self._undecided: Attempt | None = None
-        """The hedge that has neither won nor lost. It becomes the lead if that one fails first."""
+        self._undecided: set[int] = set()
+        """The hedges that have neither won nor lost. One becomes the lead if that fails first."""
 
     def live(self, number: int) -> Attempt | None:
         if self.lead and self.lead.number == number:
@@ -36,7 +36,7 @@ class Race:
 
     def open_hedge(self, now: float, route: Route, hold: Hold) -> Attempt:
         self.hedge = self._open(now, route, Cause.HEDGE, hold)
-        self._undecided = self.hedge
+        self._undecided.add(self.hedge.number)
         return self.hedge
 
     def promote(self) -> Attempt:
@@ -49,8 +49,8 @@ class Race:
 
     def decide(self, now: float, attempt: Attempt, result: HedgeResult, saved_seconds: float | None = None) -> None:
         """Record how this attempt did as a hedge, if it is one and that is still open."""
-        if attempt is self._undecided:
-            self._undecided = None
+        if attempt.number in self._undecided:
+            self._undecided.remove(attempt.number)
             self._recorder.hedge_ended(now, result, saved_seconds)
 
     def end(

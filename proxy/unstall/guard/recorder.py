@@ -81,7 +81,7 @@ class Recorder:
                 at=self._shared.wall_clock(),
                 category=failure.category,
                 status=failure.status,
-                error_code=clip(failure.error and failure.error.code),
+                error_code=clip(failure.error.code) if failure.error else None,
                 delay_seconds=round(delay, 3),
             )
         )
@@ -211,6 +211,6 @@ class Recorder:
 
 
 def _provider_request_id(attempt: Attempt) -> str | None:
-    in_head = attempt.head and request_id(attempt.head.headers)
-    in_body = attempt.body and attempt.body.reader.response_id
+    in_head = request_id(attempt.head.headers) if attempt.head else None
+    in_body = attempt.body.reader.response_id if attempt.body else None
     return clip(in_head or in_body)

@@ -1,0 +1,99 @@
+"""An agent that retries by itself keeps its own timer, unless it has a reason to wait."""
+
+import pytest
+
+from tests.guard.stage import (
+    CLAUDE_CODE,
+    CODEX,
+    COMMENT,
+    GEMINI_CLI,
+    OPENAI_SDK,
+    OPENCODE,
+    TOOL,
+    World,
+    parts,
+    unhedged,
+)
+from unstall.guard.policy.profiles import Profile
+from unstall.records.vocabulary import Hold, Kind
+
+AGENTS = [(CLAUDE_CODE, "anthropic"), (CODEX, "responses"), (GEMINI_CLI, "gemini"), (OPENCODE, "chat")]
+PREAMBLE, CONTENT, _ = parts()
+
+
+def fillers_in(seconds, exchange, **heartbeats):
+    before = len(exchange.pieces)
+    return exchange.wait(seconds, **heartbeats).pieces[before:]
+
+
+def in_text(world, agent, dialect, **request):
+    preamble, content, _ = parts(dialect)
+    return world.request(dialect, agent=agent, **request).head().send(*preamble, content[0])
+
+
+@pytest.mark.parametrize("host", ["api.example.com", "127.0.0.1"])
+@pytest.mark.parametrize(("agent", "dialect"), AGENTS)
+def test_an_agent_gets_no_filler_in_a_silence_that_shows_no_work(agent, dialect, host):
+    assert fillers_in(299, in_text(unhedged(), agent, dialect, host=host)) == []
+
+
+def test_an_sdk_does_get_them_as_it_would_not_retry():
+    assert len(fillers_in(299, in_text(unhedged(), OPENAI_SDK, "chat"))) == 9
+
+
+def test_an_open_tool_call_shows_work():
+    preamble, content, _ = parts("anthropic", text="", tool=TOOL)
+    exchange = unhedged().request("anthropic", agent=CLAUDE_CODE).head().send(*preamble, content[0])
+    assert len(fillers_in(599, exchange)) == 19
+
+
+@pytest.mark.parametrize(("host", "fillers"), [("127.0.0.1", 9), ("api.example.com", 0)])
+def test_a_local_server_before_its_first_content_shows_work(host, fillers):
+    assert len(fillers_in(299, unhedged().request(agent=OPENCODE, host=host).head())) == fillers
+
+
+def test_a_repeat_of_a_request_that_ran_out_the_agents_own_timer_draws_fillers():
+    world = unhedged()
+    assert in_text(world, CLAUDE_CODE, "anthropic").wait(180).leave().finished.kind == "client_timeout"
+    assert len(fillers_in(599, in_text(world, CLAUDE_CODE, "anthropic"))) == 19
+
+
+def test_held_bytes_draw_one_filler_soon_after_the_last_of_them():
+    exchange = unhedged(hold=Hold.ALL).request(agent=OPENCODE).head().wait(10).send(*CONTENT)
+    assert [len(fillers_in(seconds, exchange)) for seconds in (1.5, 0.5, 290)] == [0, 1, 0]
+
+
+@pytest.mark.parametrize(("heartbeat", "start"), [(COMMENT, b":"), (b'data: {"type":"keepalive"}\n\n', b"event: ping")])
+def test_held_heartbeats_reset_only_the_timers_that_they_would_have(heartbeat, start):
+    fillers = fillers_in(100, unhedged().request("responses", agent=CODEX).head(), heartbeat=heartbeat)
+    assert len(fillers) == 6
+    assert all(filler.startswith(start) for filler in fillers)
+
+
+def test_a_second_attempt_draws_fillers():
+    assert len(fillers_in(100, unhedged().request(agent=OPENCODE).head().wait(5).broke(Kind.CUT))) == 3
+
+
+@pytest.mark.parametrize(("hold", "released"), [(Hold.START, True), (Hold.ALL, False)])
+def test_a_client_with_no_harmless_filler_gets_the_providers_own_heartbeats(hold, released):
+    world = unhedged(hold=hold, clients=(Profile("fussy", "curl/*", fillers=frozenset()),))
+    assert set(fillers_in(60, world.request().head(), heartbeat=COMMENT)) == ({COMMENT} if released else set())
+
+
+def test_hold_all_gives_way_before_the_known_timer_of_a_client_that_takes_no_filler():
+    world = unhedged(hold=Hold.ALL, clients=(Profile("fussy", "curl/*", timeouts=(100,), fillers=frozenset()),))
+    exchange = world.request().head()
+    assert fillers_in(75, exchange, heartbeat=CONTENT[0]) == []
+    assert fillers_in(5, exchange) == [CONTENT[0]] * 5
+
+
+@pytest.mark.parametrize("settings", [{}, {"hedge_after": "off"}])
+@pytest.mark.parametrize(("agent", "headers", "by"), [(OPENCODE, {}, 285), (OPENAI_SDK, {}, 570)])
+def test_the_504_for_a_missing_head_comes_while_the_client_still_waits(agent, headers, by, settings):
+    exchange = World(**settings).request(agent=agent, headers=headers).wait(by)
+    assert (exchange.ending, exchange.attempts, exchange.response.headers["retry-after"]) == (504, 2, "1")
+
+
+def test_a_client_that_outlasts_its_default_timer_has_had_it_raised_and_its_replay_is_not_hurried():
+    exchange = unhedged().request("gemini", agent=GEMINI_CLI)
+    assert [exchange.wait_for_verdict(), exchange.wait_for_verdict()] == [("headers", 540), ("headers", 1080)]

@@ -1,0 +1,116 @@
+"""A hedge beside an answer that the client has part of, kept for the client's retry."""
+
+import json
+
+import pytest
+
+from tests.guard.stage import CLAUDE_CODE, CODEX, GEMINI_CLI, OPENAI_SDK, OPENCODE, TOOL, World, parts
+from unstall.guard.shared.budgets import Budget
+from unstall.records.vocabulary import Kind
+from unstall.rehearsal.replies import Reply
+from unstall.rehearsal.requests import sample
+
+PREAMBLE, CONTENT, CLOSING = parts()
+KEY = {"authorization": "Bearer one"}
+
+
+def on_standby(world, agent=OPENCODE, dialect="chat"):
+    preamble, content, _ = parts(dialect)
+    exchange = world.request(dialect, agent=agent, headers=KEY).head().send(*preamble, content[0])
+    assert exchange.wait_for_attempt() == 30
+    return exchange
+
+
+@pytest.mark.parametrize(
+    ("agent", "dialect", "ending"),
+    [
+        (OPENCODE, "chat", "abort"),
+        (CLAUDE_CODE, "anthropic", "abort"),
+        (CODEX, "responses", "abort"),
+        (GEMINI_CLI, "gemini", "clean"),
+    ],
+)
+def test_the_client_gets_its_ending_and_its_retry_gets_the_hedges_answer_with_no_third_request(agent, dialect, ending):
+    world = World()
+    first = on_standby(world, agent, dialect).answer(dialect, id="2", text="Another answer.").wait(0.5)
+    assert b"Another" not in first.body
+    assert (first.ending, first.finished.kind, first.hedges) == (ending, "overtaken", ["won"])
+
+    retry = world.request(dialect, agent=agent, headers=KEY | {"x-client-request-id": "new"})
+    assert (retry.attempts, retry.response.body) == (0, Reply(id="2", text="Another answer.").body(dialect))
+    assert (retry.finished.outcome, retry.finished.from_standby, retry.done) == ("rescued", True, True)
+    assert world.shared.held.left == 256 << 20
+
+
+def test_a_kept_answer_goes_out_once():
+    world = World()
+    on_standby(world).answer()
+    assert [world.request(agent=OPENCODE, headers=KEY).attempts for _ in range(2)] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"headers": {"authorization": "Bearer two"}},
+        {"headers": {}},
+        {"headers": KEY | {"x-gateway-key": "two"}},
+        {"headers": KEY, "body": {"temperature": 1}},
+        {"headers": KEY, "path": "/v1/chat/completions?key=two"},
+        {"headers": KEY, "host": "other.test"},
+        {"headers": KEY, "port": 8443},
+    ],
+)
+def test_a_kept_answer_never_reaches_another_key_body_or_url(other):
+    world = World()
+    on_standby(world).answer()
+    assert world.request(agent=OPENCODE, **other).attempts == 1
+
+
+def test_the_same_json_with_its_keys_in_another_order_is_the_same_request():
+    world = World()
+    on_standby(world).answer()
+    reordered = json.dumps(dict(reversed(sample("chat").json.items()))).encode()
+    assert world.request(agent=OPENCODE, headers=KEY, body=reordered).attempts == 0
+
+
+@pytest.mark.parametrize(("seconds", "attempts"), [(60, 0), (61, 1)])
+def test_it_is_kept_for_60_seconds_and_counts_against_the_cap_until_then(seconds, attempts):
+    world = World()
+    on_standby(world).answer()
+    assert world.shared.held.left == (256 << 20) - len(Reply().body("chat"))
+    world.now += seconds
+    assert world.request(agent=OPENCODE, headers=KEY).attempts == attempts
+    assert world.shared.held.left == 256 << 20
+
+
+def test_a_first_attempt_that_stirs_goes_on_unharmed():
+    exchange = on_standby(World(filler_interval=0)).head().send(*PREAMBLE, *CONTENT).on(1).send(CONTENT[1])
+    assert exchange.live == {1}
+    assert exchange.send(*CONTENT[2:], *CLOSING).end().body == Reply().body("chat")
+
+
+@pytest.mark.parametrize("failure", [lambda hedge: hedge.error(429), lambda hedge: hedge.head().send(*CONTENT).end()])
+def test_a_hedge_that_fails_ends_nothing(failure):
+    exchange = failure(on_standby(World()))
+    assert (exchange.live, exchange.ending, exchange.hedges) == ({1}, None, ["failed"])
+
+
+def test_a_hedge_that_outgrows_the_cap_is_dropped_and_none_of_it_is_sent():
+    exchange = on_standby(World(budget=Budget(1000), filler_interval=0)).answer(id="2")
+    assert (exchange.live, exchange.pieces) == ({1}, [*PREAMBLE, CONTENT[0]])
+
+
+def test_a_cut_in_the_first_attempt_ends_the_request_at_once():
+    exchange = on_standby(World()).on(1).broke(Kind.CUT)
+    assert (exchange.live, exchange.ending) == (set(), "abort")
+
+
+@pytest.mark.parametrize("agent", [OPENAI_SDK, "curl/8", "opencode/2.0.1"])
+def test_a_client_that_is_not_known_to_send_the_same_retry_has_no_standby(agent):
+    assert World().request(agent=agent).head().send(CONTENT[0]).wait(299).attempts == 1
+
+
+@pytest.mark.parametrize("reply", [{"reasoning": "Hm."}, {"tool": TOOL}])
+def test_claude_code_has_none_once_a_block_has_ended(reply):
+    preamble, content, _ = parts("anthropic", **reply)
+    assert World().request("anthropic", agent=CLAUDE_CODE).head().send(*preamble, *content).wait(299).attempts == 1
