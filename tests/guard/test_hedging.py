@@ -147,6 +147,17 @@ def test_the_threshold_is_learned(samples, seconds):
     assert learned(*samples).request().wait_for_attempt() == seconds
 
 
+@pytest.mark.parametrize(
+    ("ended", "cut_at", "seconds"),
+    [(2, 30, 30), (2, 300, 45), (60, 300, 90)],
+    ids=["they count", "stalls alone lift it only to the cold value", "long healthy gaps lift it further"],
+)
+def test_gaps_that_were_cut_short(ended, cut_at, seconds):
+    world = World()
+    world.shared.waits.load({key(): [Sample(ended, False)] * 95 + [Sample(cut_at, True)] * 5})
+    assert world.request().wait_for_attempt() == seconds
+
+
 def test_each_wait_and_each_model_has_its_own_threshold():
     world = learned(*[1] * 100, wait=Wait.TEXT, hold=Hold.ALL, hedge_budget=1)
     preamble, content, _ = parts(text="", tool=TOOL)

@@ -14,6 +14,8 @@ MIN_SECONDS = 10.0
 # Public reports have healthy first tokens after 2 to 7 s on most models, and much longer pauses inside an item.
 COLD_SECONDS = {Wait.START: 45.0, Wait.TEXT: 30.0, Wait.REASONING: 120.0, Wait.TOOL: 120.0}
 _QUANTILE = 0.99
+# The gaps that ended lack the longest healthy ones, which hedges overtook.
+_HEADROOM = 1.5
 # Sorting on every request would cost more than the request, and one sample hardly moves a p99.
 _SAMPLES_BETWEEN_SORTS = 10
 
@@ -22,8 +24,18 @@ def threshold(wait: Wait, samples: Collection[Sample]) -> float:
     """The seconds without progress after which `auto` hedges. The guard also keeps it under half the limit."""
     if len(samples) < MIN_SAMPLES:
         return COLD_SECONDS[wait]
-    lengths = sorted(sample.seconds for sample in samples)
-    return max(MIN_SECONDS, lengths[math.ceil(_QUANTILE * len(lengths)) - 1])
+    learned = _quantile([sample.seconds for sample in samples])
+    # A gap that we cut short counts, or the threshold would chase itself downwards. But a stall is cut just after the
+    # threshold, so with over 1% of stalls it would climb for ever. Only gaps that ended can lift it past the cold value.
+    ended = [sample.seconds for sample in samples if not sample.cut_short]
+    ceiling = max(COLD_SECONDS[wait], _HEADROOM * _quantile(ended))
+    return max(MIN_SECONDS, min(learned, ceiling))
+
+
+def _quantile(lengths: list[float]) -> float:
+    if not lengths:
+        return 0.0
+    return sorted(lengths)[math.ceil(_QUANTILE * len(lengths)) - 1]
 
 
 class _Gaps:
