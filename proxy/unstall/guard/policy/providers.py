@@ -20,6 +20,7 @@ def known_provider(host: str) -> str | None:
     return _PROVIDERS.get(matching)
 
 
+@lru_cache(maxsize=1024)
 def is_loopback(host: str) -> bool:
     try:
         address = ipaddress.ip_address(host)

@@ -26,7 +26,7 @@ def threshold(wait: Wait, samples: Collection[Sample]) -> float:
         return COLD_SECONDS[wait]
     learned = _quantile([sample.seconds for sample in samples])
     # A gap that we cut short counts, or the threshold would chase itself downwards. But a stall is cut just after the
-    # threshold, so with over 1% of stalls it would climb for ever. Only gaps that ended can lift it past the cold value.
+    # threshold, so with over 1% of stalls it would climb for ever. Only gaps that ended lift it past the cold value.
     ended = [sample.seconds for sample in samples if not sample.cut_short]
     ceiling = max(COLD_SECONDS[wait], _HEADROOM * _quantile(ended))
     return max(MIN_SECONDS, min(learned, ceiling))
