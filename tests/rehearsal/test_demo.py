@@ -29,7 +29,8 @@ def test_the_demo_fails_if_nothing_hangs(tmp_path):
 
 
 def test_the_demo_fails_if_nothing_is_rescued(tmp_path):
-    done = demo(tmp_path, "from unstall.rehearsal import demo; demo._STALL = demo.Reply('silence', at='content')")
+    stall = "demo._STALL = demo.Reply('silence', at='content')"
+    done = demo(tmp_path, f"from unstall.rehearsal import demo; {stall}; demo.RESCUE_SECONDS = 1")
     assert done.returncode == 1
     assert "not rescued" in done.stderr
     assert "Rescued" not in done.stdout

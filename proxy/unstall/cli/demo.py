@@ -16,23 +16,25 @@ def demo() -> None:
     from pathlib import Path
 
     from unstall import app
-    from unstall.rehearsal.demo import NotAsShown, Stage
+    from unstall.rehearsal.demo import REMOTE_HOST, NotAsShown, Stage
+    from unstall.rehearsal.forwarder import forwarding
     from unstall.settings.model import Settings
     from unstall.settings.values import Address
 
     async def show(stage: Stage, home: Path) -> None:
         await stage.hang()
         free = Address("127.0.0.1", 0)
-        settings = Settings(
-            home=home,
-            listen=free,
-            admin=free,
-            idle_timeout=stage.idle_seconds,
-            guard_host=(stage.provider.host,),
-            upstream_ca=stage.provider.ca_file,
-        )
-        async with app.running(settings, stage.on_record) as running:
-            await stage.rescue(f"http://{running.proxy}", running.authority.cert)
+        async with forwarding(stage.provider) as forwarder:
+            settings = Settings(
+                home=home,
+                listen=free,
+                admin=free,
+                guard_host=(REMOTE_HOST,),
+                upstream_proxy=forwarder,
+                upstream_ca=stage.provider.ca_file,
+            )
+            async with app.running(settings, stage.on_record) as running:
+                await stage.rescue(f"http://{running.proxy}", running.authority.cert)
 
     # The user's proxy, CA and notification variables must not reach the demo's proxy.
     for name in list(os.environ):

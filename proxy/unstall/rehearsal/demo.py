@@ -4,6 +4,7 @@ import asyncio
 import json
 import ssl
 import time
+from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 
@@ -11,17 +12,21 @@ import httpx
 from rich.console import Console
 from rich.text import Text
 
-from unstall.guard.policy.limits import DEFAULT_IDLE_SECONDS
-from unstall.records.lifecycle import Finished, Record, Stalled
-from unstall.records.vocabulary import Outcome, Remedy
+from unstall.guard.shared.waits import COLD_SECONDS, MIN_SAMPLES
+from unstall.records.lifecycle import Finished, HedgeBegan, Record, Stalled
+from unstall.records.vocabulary import Outcome, Wait
 from unstall.rehearsal.provider import Provider
 from unstall.rehearsal.replies import Fault, Point, Reply
 from unstall.rehearsal.requests import sample
 
 ANSWER = "Here is the whole answer, once, and the agent never noticed."
 HANG_SECONDS = 2.5
-GIVE_UP_SECONDS = 30.0
+GIVE_UP_SECONDS = 60.0
+RESCUE_SECONDS = 30.0
+# A server on loopback gets no hedge, so the fake provider goes by a name. No resolver knows this one (RFC 6761).
+REMOTE_HOST = "provider.test"
 
+_REMOTE_URL = f"https://{REMOTE_HOST}"
 _REQUEST = sample("anthropic")
 _STALL = Reply(Fault.SILENCE, at=Point.PREAMBLE)
 
@@ -31,10 +36,8 @@ class NotAsShown(Exception):
 
 
 class Stage:
-    idle_seconds = 1.0
-
     def __init__(self) -> None:
-        self.provider = Provider()
+        self.provider = Provider(names=(REMOTE_HOST,))
         self._console = Console(highlight=False, soft_wrap=True)
         self._began = 0.0
         self._finished: asyncio.Queue[Finished] = asyncio.Queue()
@@ -46,7 +49,7 @@ class Stage:
             async with (
                 asyncio.timeout(GIVE_UP_SECONDS) as patience,
                 httpx.AsyncClient(verify=self.provider.client_context(), trust_env=False, timeout=None) as client,
-                self._ask(client) as response,
+                self._ask(client, self.provider.url) as response,
             ):
                 self._say("provider", f"{response.status_code} OK, opens the stream, then sends nothing")
                 patience.reschedule(asyncio.get_running_loop().time() + HANG_SECONDS)
@@ -63,17 +66,19 @@ class Stage:
         self._console.print("  Hung. It would wait for ever, so the demo moves on.", style="bold red")
 
     async def rescue(self, proxy_url: str, ca_file: Path) -> None:
-        self._scene("The same request and the same fault, through unstall", _STALL, Reply(text=ANSWER, pace=0.06))
         trust = ssl.create_default_context(cafile=ca_file)
         try:
-            async with (
-                asyncio.timeout(GIVE_UP_SECONDS),
-                httpx.AsyncClient(verify=trust, proxy=proxy_url, trust_env=False, timeout=None) as client,
-                self._ask(client) as response,
-            ):
-                answer = await self._read(response)
-                finished = await self._finished.get()
-        except (TimeoutError, httpx.HTTPError) as error:
+            async with httpx.AsyncClient(verify=trust, proxy=proxy_url, trust_env=False, timeout=None) as client:
+                await self._warm_up(client)
+                self._scene("The same request and the same fault", _STALL, Reply(text=ANSWER, pace=0.06))
+                async with asyncio.timeout(RESCUE_SECONDS), self._ask(client, _REMOTE_URL) as response:
+                    with self._console.status("waiting"):
+                        lines = response.aiter_lines()
+                        while not (await anext(lines)).startswith("data:"):
+                            pass
+                    answer = await self._read(lines)
+                    finished = await self._finished.get()
+        except (TimeoutError, StopAsyncIteration, httpx.HTTPError) as error:
             raise NotAsShown(f"the request was not rescued: {error!r}") from None
         if answer != ANSWER or finished.outcome is not Outcome.RESCUED:
             raise NotAsShown(f"the outcome was {finished.outcome}, and the answer {answer!r}")
@@ -81,31 +86,42 @@ class Stage:
             raise NotAsShown("the requests were not the same")
         self._console.print(f"  Rescued in {finished.duration_seconds:.1f} s.", style="bold green")
         self._console.print(
-            f"\nThe demo allows {self.idle_seconds:g} s of silence. The default is {DEFAULT_IDLE_SECONDS:g} s, as"
-            " healthy models think for minutes.\nNow guard your own agent:  [bold]unstall run -- opencode[/]"
+            f"\nA model that unstall has not met gets {COLD_SECONDS[Wait.START]:g} s. A slow first attempt is never"
+            " cut for its hedge: the first to answer wins.\nNow guard your own agent:  [bold]unstall run -- opencode[/]"
         )
 
     def on_record(self, record: Record) -> None:
-        if isinstance(record, Stalled):
-            remedy = "sends it again on a new connection" if record.remedy is Remedy.REPLAY else "ends it"
-            self._say("unstall", f"{record.detail}: drops the request and {remedy}", "yellow")
+        if isinstance(record, HedgeBegan):
+            quiet = f"no progress for {record.quiet_seconds:.0f} s, which is long for this model"
+            self._say("unstall", f"{quiet}: sends a second attempt beside the first", "yellow")
+        elif isinstance(record, Stalled):
+            self._say("unstall", "the second attempt answers first, so it closes the silent one", "yellow")
         elif isinstance(record, Finished):
             self._finished.put_nowait(record)
+
+    async def _warm_up(self, client: httpx.AsyncClient) -> None:
+        self._scene("Through unstall, with default settings")
+        async with asyncio.timeout(GIVE_UP_SECONDS):
+            for _ in range(MIN_SAMPLES):
+                await client.post(_REMOTE_URL + _REQUEST.target, json=_REQUEST.json)
+                if (await self._finished.get()).outcome is not Outcome.OK:
+                    raise NotAsShown("a healthy request failed")
+        self._say("unstall", f"passes on {MIN_SAMPLES} healthy answers, and learns that this model is quick", "yellow")
 
     def _scene(self, title: str, *replies: Reply) -> None:
         self._console.print(f"\n{title}", style="bold")
         self.provider.queue(*replies)
         self._began = time.monotonic()
 
-    def _ask(self, client: httpx.AsyncClient) -> AbstractAsyncContextManager[httpx.Response]:
+    def _ask(self, client: httpx.AsyncClient, url: str) -> AbstractAsyncContextManager[httpx.Response]:
         self._say("agent", f"POST {_REQUEST.target}")
-        return client.stream("POST", self.provider.url + _REQUEST.target, json=_REQUEST.json)
+        return client.stream("POST", url + _REQUEST.target, json=_REQUEST.json)
 
-    async def _read(self, response: httpx.Response) -> str:
-        self._say("agent", f"gets {response.status_code} {response.reason_phrase}: ", end="")
+    async def _read(self, lines: AsyncIterator[str]) -> str:
+        self._say("agent", "gets: ", end="")
         answer = ""
         try:
-            async for line in response.aiter_lines():
+            async for line in lines:
                 if line.startswith("data:"):
                     word = json.loads(line.removeprefix("data:")).get("delta", {}).get("text", "")
                     self._console.print(word, style="green", end="", markup=False)
