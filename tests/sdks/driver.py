@@ -10,9 +10,11 @@ import os
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 MODEL = "rehearsal"
 AT_ONCE = 64
+TOOL_SECONDS = 5
 RETRIES = int(os.environ.get("RETRIES", "0"))
 
 
@@ -57,6 +59,12 @@ def httpx_client(_):
     import httpx
 
     return httpx.Client(timeout=None)
+
+
+def socket_client(_):
+    from websockets.sync.client import connect
+
+    return partial(connect, "wss://api.openai.com/v1/responses", open_timeout=None)
 
 
 # Each of these yields pieces of the answer: (text, tool arguments).
@@ -125,7 +133,41 @@ def raw(client, request):
     response.raise_for_status()
 
 
+def turn(socket):
+    for event in map(json.loads, iter(socket.recv, None)):
+        if event["type"] == "response.completed":
+            return
+        yield event
+
+
+def inject(connect, prompt):
+    """Run each tool while the turn stays open, and send its result into that turn."""
+    with connect() as socket:
+        create = {"type": "response.create", "model": MODEL, "input": prompt, "multi_agent": {"enabled": True}}
+        socket.send(json.dumps(create))
+        for event in turn(socket):
+            if event["type"] == "response.output_text.delta":
+                yield event["delta"], ""
+            elif event["type"] == "response.output_item.done" and "call_id" in event["item"]:
+                time.sleep(TOOL_SECONDS)
+                result = {"type": "function_call_output", "call_id": event["item"]["call_id"], "output": "42"}
+                socket.send(json.dumps({"type": "response.inject", "response_id": "resp_1", "input": [result]}))
+
+
+def steer(connect, prompt):
+    """Steer the first turn, and read the one that the server then starts by itself."""
+    with connect() as socket:
+        socket.send(json.dumps({"type": "response.create", "model": MODEL, "input": prompt}))
+        socket.send(json.dumps({"type": "response.steer", "previous_response_id": "resp_1", "input": "Be brief."}))
+        list(turn(socket))
+        for event in turn(socket):
+            if event["type"] == "response.output_text.delta":
+                yield event["delta"], ""
+
+
 SDKS = {
+    "websockets-inject": (socket_client, inject),
+    "websockets-steer": (socket_client, steer),
     "httpx": (httpx_client, raw),
     "py-openai-chat": (openai_client, chat),
     "py-openai-whole": (openai_client, chat_whole),

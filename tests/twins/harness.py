@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from tests.support import needs
 from tests.support.agents import AGENTS
@@ -48,9 +49,11 @@ class Case:
     """What `httpx` sends."""
     host: str = "api.openai.com"
     """Where `httpx` and Ollama's SDK send it. The others go to their provider's real host."""
+    tls: bool = True
     unreachable: Unreachable | None = None
-    offer_websockets: bool = False
-    """Accept an upgrade even from an agent that is meant to use SSE."""
+    home: Path | None = None
+    """Start unstall with a copy of this home, and so with its history."""
+    sides: Sequence[str] = ("alone", "through")
     has_effects: bool = False
     """The request does something besides generating, so it must not be sent more often than alone."""
     period: float = 30.0
@@ -103,8 +106,8 @@ def _batches(cases):
     return batches.values()
 
 
-def play(folder, cases, sides=("alone", "through")):
-    """Run these named cases, and give a `Twin` for each name."""
+def play(folder, cases, sides=None, at_once=AT_ONCE):
+    """Run these named cases, and give a `Twin` for each name. `sides` replaces the cases' own."""
     needs.namespaces()
     twins = {name: Twin(case) for name, case in cases.items()}
 
@@ -118,8 +121,12 @@ def play(folder, cases, sides=("alone", "through")):
         for name, result in zip(names, results, strict=True):
             setattr(twins[name], side, result)
 
-    with ThreadPoolExecutor(AT_ONCE) as pool:
-        runs = [pool.submit(run, number, names, side) for number, names in enumerate(_batches(cases)) for side in sides]
+    with ThreadPoolExecutor(at_once) as pool:
+        runs = [
+            pool.submit(run, number, names, side)
+            for number, names in enumerate(_batches(cases))
+            for side in sides or cases[names[0]].sides
+        ]
     for finished in runs:
         finished.result()
     return twins
@@ -129,6 +136,16 @@ def worse(twins):
     """For `assert worse(twins) == {}`, which then names every case that broke the promise, and how."""
     assert twins
     return {name: (twin.complaints(), twin) for name, twin in twins.items() if twin.complaints()}
+
+
+def untouched(twin):
+    """Through unstall it got the answer from one request."""
+    return twin.answered(twin.through) and len(twin.through.requests) == 1
+
+
+def rescued(twin):
+    """Through unstall it got the answer from a second request."""
+    return twin.answered(twin.through) and len(twin.through.requests) == 2
 
 
 def failing(twins, promise):

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 import threading
 import time
@@ -67,7 +68,9 @@ def _replier(case, side):
 @contextmanager
 def _stage(case, folder):
     folder.mkdir(parents=True, exist_ok=True)
-    with isolated() as network, Provider(port=443, names=[case.host]) as provider:
+    if case.home:
+        shutil.copytree(case.home, folder / "unstall")
+    with isolated() as network, Provider(port=443 if case.tls else 80, tls=case.tls, names=[case.host]) as provider:
         network.map_hosts(case.host)
         if case.unreachable:
             network.cut_off(443, case.unreachable.seconds, case.unreachable.how)
@@ -94,7 +97,7 @@ def run_agent(case, folder, guarded):
     side = Side(folder=folder)
     with _stage(case, folder) as (network, provider), _Turn() as turn:
         provider.default = agents.conversation(_replier(case, side))
-        provider.websockets = agent.websocket or case.offer_websockets
+        provider.websockets = agent.websocket
         flags = _flags(case, folder)
         with agents.start(agent, provider, folder, *flags, guarded=guarded, env=dict(case.env)) as run:
             began = _wait_for_the_first_try(case, network, lambda: side.requests, run.process)
@@ -130,8 +133,9 @@ def _prompt(case, number):
     if case.client != "httpx":
         return f"case {number}"
     headers = {**case.request.headers, "x-case": f"case {number}"}
+    scheme = "https" if case.tls else "http"
     return {
-        "url": f"https://{case.host}{case.request.target}",
+        "url": f"{scheme}://{case.host}{case.request.target}",
         "headers": headers,
         "content": case.request.body.decode(),
     }

@@ -129,7 +129,7 @@ PROFILES = (
     Profile(
         "pi",
         "pi-coding-agent*",
-        timeouts=(600.0,),
+        head_timeouts=(600.0,),
         resends=True,
         head_patience=600.0,
         same_retry=SameRetry.ALWAYS,
