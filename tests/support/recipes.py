@@ -94,6 +94,8 @@ class Codex(Agent):
         program = needs.npm("@openai/codex-linux-x64/vendor/x86_64-unknown-linux-musl/bin/codex")
         lines = ['model="gpt-5"', "check_for_update_on_startup=false", "analytics.enabled=false"]
         lines.append("features.plugins=false")
+        # For each command its sandbox makes and removes mount points in /tmp, so two Codexes would fail each other's.
+        lines.append("sandbox_workspace_write.exclude_slash_tmp=true")
         if self.chatgpt:
             _write(home / ".codex/auth.json", json.dumps(_chatgpt_login()))
         elif not self.websocket:
