@@ -34,7 +34,7 @@ class Contender:
 
 
 @dataclass(frozen=True)
-class Row:
+class Situation:
     title: str
     at: str
     target_seconds: float
@@ -57,10 +57,10 @@ CONTENDERS = (
     Contender("Codex, WebSocket", "codex-ws", *_OPENAI, hedged=False),
 )
 ROWS = (
-    Row("Before the first content", "preamble", 15),
-    Row("The same, with an empty history", "preamble", 50, history=False),
-    Row("In mid-text", "content", 20),
-    Row("In mid-text, `--hold all`", "content", 20, hold_all=True),
+    Situation("Before the first content", "preamble", 15),
+    Situation("The same, with an empty history", "preamble", 50, history=False),
+    Situation("In mid-text", "content", 20),
+    Situation("In mid-text, `--hold all`", "content", 20, hold_all=True),
 )
 
 

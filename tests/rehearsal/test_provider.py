@@ -15,7 +15,7 @@ from websockets.sync.client import connect
 from unstall.rehearsal.codings import ENCODINGS
 from unstall.rehearsal.provider import REAL_HOSTS, Provider
 from unstall.rehearsal.replies import TEXT, Error, Reply, ToolCall
-from unstall.rehearsal.requests import Dialect, sample
+from unstall.rehearsal.requests import ApiKind, sample
 from unstall.rehearsal.script import Gate, Head, Script, Stop, Wire
 
 CHAT = sample("chat")
@@ -45,10 +45,10 @@ def websocket(provider):
 
 def test_each_path_gets_its_own_dialect_on_one_connection(provider, client):
     provider.default = reply = Reply(tool=ToolCall("lookup", {"word": "é"}))
-    for dialect in Dialect:
+    for dialect in ApiKind:
         assert post(client, sample(dialect)).content == reply.body(dialect)
         assert post(client, sample(dialect, stream=False)).json()
-    assert [request.dialect for request in provider.requests[::2]] == list(Dialect)
+    assert [request.dialect for request in provider.requests[::2]] == list(ApiKind)
     assert {request.connection for request in provider.requests} == {1}
     assert not any(request.hung_up for request in provider.requests)
 

@@ -44,7 +44,7 @@ def second(fault=None, **changes):
 
 
 @dataclass
-class Call:
+class SdkCall:
     replies: tuple[Reply, ...]
     requests: list = field(default_factory=list)
     text: str = ""
@@ -79,7 +79,7 @@ def command(sdk):
 
 def drive(argv, env, provider, cases):
     """Make one call for each case, a name and its attempts' replies. Attempts beyond those get SECOND."""
-    calls = [Call(replies) for replies in [(FIRST,), *cases.values()]]
+    calls = [SdkCall(replies) for replies in [(FIRST,), *cases.values()]]
 
     def pick(request):
         call = calls[int(re.search(rb"case (\d+)", request.body)[1])]

@@ -9,10 +9,10 @@ from tests.sdks.harness import NOT_STREAMING, STREAMING, failing, first
 from tests.support.agents import repeat
 from unstall.rehearsal.codings import ENCODINGS
 from unstall.rehearsal.replies import Reply
-from unstall.rehearsal.requests import Dialect, sample
+from unstall.rehearsal.requests import ApiKind, sample
 from unstall.rehearsal.script import Gate, Script
 
-STREAMS = [dialect for dialect in Dialect if dialect is not Dialect.TOKEN_COUNT]
+STREAMS = [dialect for dialect in ApiKind if dialect is not ApiKind.TOKEN_COUNT]
 POINTS = ("head", "preamble", "content", "answer")
 
 

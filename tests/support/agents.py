@@ -11,30 +11,45 @@ from pathlib import Path
 
 from websockets.sync.client import connect
 
-from tests.support.recipes import PROMPT, Agent, Aider, ClaudeCode, Codex, GeminiCli, Opencode, Pi, QwenCode, json_lines
+from tests.support.recipes import (
+    PROMPT,
+    AiderRecipe,
+    ClaudeCodeRecipe,
+    CodexRecipe,
+    GeminiCliRecipe,
+    OpencodeRecipe,
+    PiRecipe,
+    QwenCodeRecipe,
+    Recipe,
+    json_lines,
+)
 from unstall.rehearsal.replies import Reply
-from unstall.rehearsal.requests import Dialect
+from unstall.rehearsal.requests import ApiKind
 from unstall.rehearsal.script import Head, Script
 
 __all__ = ["AGENTS", "PROMPT", "conversation", "is_turn", "json_lines", "repeat", "start", "turns"]
 
 AGENTS = {
-    "claude-code": ClaudeCode(),
-    "codex-ws": Codex(websocket=True),
-    "codex-sse": Codex(),
-    "codex-chatgpt": Codex(chatgpt=True),
-    "gemini-cli": GeminiCli(),
-    **{f"opencode-{s}-{p}": Opencode(s, p) for s in ("1.18", "1.19") for p in ("anthropic", "openai", "compatible")},
-    **{f"opencode-2-{p}": Opencode("2", p) for p in ("anthropic", "openai")},
-    "pi-chat": Pi("deepseek", "deepseek-v4-flash"),
-    "pi-anthropic": Pi("anthropic", "claude-sonnet-4-5"),
-    "qwen-code": QwenCode(),
-    "aider": Aider(),
+    "claude-code": ClaudeCodeRecipe(),
+    "codex-ws": CodexRecipe(websocket=True),
+    "codex-sse": CodexRecipe(),
+    "codex-chatgpt": CodexRecipe(chatgpt=True),
+    "gemini-cli": GeminiCliRecipe(),
+    **{
+        f"opencode-{s}-{p}": OpencodeRecipe(s, p)
+        for s in ("1.18", "1.19")
+        for p in ("anthropic", "openai", "compatible")
+    },
+    **{f"opencode-2-{p}": OpencodeRecipe("2", p) for p in ("anthropic", "openai")},
+    "pi-chat": PiRecipe("deepseek", "deepseek-v4-flash"),
+    "pi-anthropic": PiRecipe("anthropic", "claude-sonnet-4-5"),
+    "qwen-code": QwenCodeRecipe(),
+    "aider": AiderRecipe(),
 }
 
 
 def is_turn(request):
-    return request.dialect not in (Dialect.GENERIC, Dialect.TOKEN_COUNT)
+    return request.dialect not in (ApiKind.GENERIC, ApiKind.TOKEN_COUNT)
 
 
 def turns(provider):
@@ -75,7 +90,7 @@ def repeat(request, proxy):
 
 @dataclass
 class Running:
-    agent: Agent
+    agent: Recipe
     process: subprocess.Popen
     folder: Path
 

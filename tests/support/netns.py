@@ -18,7 +18,7 @@ from unstall.rehearsal.provider import REAL_HOSTS, Provider
 _TABLE = "inet rehearsal"
 
 
-class Network:
+class Namespace:
     def __init__(self, hosts_file):
         self._hosts_file = hosts_file
         self._identity = _current()
@@ -74,7 +74,7 @@ def isolated():
         net, mounts = (stack.enter_context(open(f"/proc/thread-self/ns/{kind}")) for kind in ("net", "mnt"))
         os.unshare(os.CLONE_NEWNET | os.CLONE_NEWNS)
         stack.callback(_go_back, net, mounts, os.getcwd())
-        network = Network(hosts_file)
+        network = Namespace(hosts_file)
         network.map_hosts("localhost", *REAL_HOSTS)
         for name, *arguments in (
             ("mount", "--make-rprivate", "/"),

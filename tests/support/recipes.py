@@ -15,14 +15,14 @@ PROMPT = "Say the sentence."
 
 
 @dataclass(frozen=True)
-class Launch:
+class AgentCommand:
     argv: list[str]
     env: dict[str, str]
     """The whole environment: a fresh HOME, dummy keys, and nothing of the caller's."""
     cwd: Path
 
 
-class Agent:
+class Recipe:
     """`recipe` gives the command and its variables, `shell` a call of its shell tool, `answer` what it printed."""
 
     websocket = False
@@ -39,7 +39,9 @@ class Agent:
         work.mkdir(exist_ok=True)
         argv, env = self.recipe(home, prompt)
         base = {"HOME": home, "TMPDIR": home, "PATH": f"{needs.node().parent}:/usr/bin:/bin", "DO_NOT_TRACK": 1}
-        return Launch([str(word) for word in argv], {name: str(value) for name, value in (base | env).items()}, work)
+        return AgentCommand(
+            [str(word) for word in argv], {name: str(value) for name, value in (base | env).items()}, work
+        )
 
 
 def _is_up(interface):
@@ -57,7 +59,7 @@ def json_lines(text):
     return [json.loads(line) for line in text.splitlines() if line.startswith("{")]
 
 
-class ClaudeCode(Agent):
+class ClaudeCodeRecipe(Recipe):
     def recipe(self, home, prompt):
         program = needs.npm("@anthropic-ai/claude-code-linux-x64/claude")
         options = ["--model", "claude-sonnet-4-5", "--output-format", "stream-json", "--verbose"]
@@ -85,7 +87,7 @@ def _chatgpt_login():
 
 
 @dataclass(frozen=True)
-class Codex(Agent):
+class CodexRecipe(Recipe):
     websocket: bool = False
     chatgpt: bool = False
     """Logged in to ChatGPT, with made-up tokens, rather than holding an API key. It tries WebSocket first."""
@@ -113,7 +115,7 @@ class Codex(Agent):
         return "".join(item["text"] for item in items if item["type"] == "agent_message")
 
 
-class GeminiCli(Agent):
+class GeminiCliRecipe(Recipe):
     def recipe(self, home, prompt):
         settings = {
             "security": {"auth": {"selectedType": "gemini-api-key"}},
@@ -145,7 +147,7 @@ _OPENCODE_PROVIDERS = {
 
 
 @dataclass(frozen=True)
-class Opencode(Agent):
+class OpencodeRecipe(Recipe):
     series: str
     provider: str
 
@@ -173,7 +175,7 @@ class Opencode(Agent):
 
 
 @dataclass(frozen=True)
-class Pi(Agent):
+class PiRecipe(Recipe):
     provider: str
     model: str
 
@@ -192,7 +194,7 @@ class Pi(Agent):
         return "".join(block.get("text", "") for message in whole for block in message["content"])
 
 
-class QwenCode(ClaudeCode):
+class QwenCodeRecipe(ClaudeCodeRecipe):
     """Its output has Claude Code's form."""
 
     def recipe(self, home, prompt):
@@ -213,7 +215,7 @@ class QwenCode(ClaudeCode):
         return ToolCall("run_shell_command", {"command": command, "is_background": False})
 
 
-class Aider(Agent):
+class AiderRecipe(Recipe):
     """It has no tools, and exits 0 after an error too."""
 
     def recipe(self, home, prompt):

@@ -54,6 +54,8 @@ class Case:
     home: Path | None = None
     """Start unstall with a copy of this home, and so with its history."""
     sides: Sequence[str] = ("alone", "through")
+    by_itself: bool = False
+    """An SDK's case gets a process and a proxy of its own, with no healthy call before it."""
     has_effects: bool = False
     """The request does something besides generating, so it must not be sent more often than alone."""
     period: float = 30.0
@@ -100,7 +102,7 @@ def _batches(cases):
     """Names of cases that can share a process."""
     batches = defaultdict(list)
     for name, case in cases.items():
-        by_itself = case.client in AGENTS or case.unreachable
+        by_itself = case.by_itself or case.client in AGENTS or case.unreachable
         shared = replace(case, replies=(), answer="", request=None, has_effects=False, period=0)
         batches[name if by_itself else repr(shared)].append(name)
     return batches.values()

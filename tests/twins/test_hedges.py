@@ -36,7 +36,7 @@ def test_a_slow_first_attempt_arrives_byte_for_byte_whatever_its_hedge_meets(tmp
         "a cut": replace(OTHER, fault="cut", at="preamble"),
         "an error event": replace(OTHER, fault="error", at="preamble"),
     }
-    # A process for each dialect, or the failed hedges would open the breaker.
+    # Each host gets a proxy of its own.
     hosts = {"anthropic": "api.anthropic.com", "responses": "api.openai.com"}
     cases = {
         f"{name}: {dialect}": Case(

@@ -40,8 +40,7 @@ def test_one_that_passes_is_replayed(tmp_path):
 
 
 def test_one_that_lasts_raises_and_the_provider_is_blamed(tmp_path):
-    # Each gets a run of its own, and so a result of its own.
-    cases = {name: replace(case, env={"CASE": name}) for name, case in FAILING.items()}
+    cases = {name: replace(case, by_itself=True) for name, case in FAILING.items()}
 
     def blamed(twin):
         side = twin.through

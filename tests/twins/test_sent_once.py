@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import pytest
+
 from tests.twins.harness import Case, failing, play, rescued, worse
 from unstall.rehearsal.replies import Reply
 from unstall.rehearsal.requests import sample
@@ -50,9 +52,13 @@ def test_only_a_request_without_effects_is_sent_again(tmp_path):
         assert (through.text, through.error) == (alone.text, alone.error)
 
 
+@pytest.mark.slow
 def test_a_web_app_s_own_post_is_sent_once(tmp_path):
     posts = {path: replace(sample("chat"), target=path) for path in ("/api/chat", "/api/messages")}
-    cases = {path: posting(post, host="app.test", tls=False, has_effects=True) for path, post in posts.items()}
+    cases = {
+        path: posting(post, host="app.test", tls=False, by_itself=True, has_effects=True)
+        for path, post in posts.items()
+    }
     twins = play(tmp_path, cases)
     assert worse(twins) == {}
     assert failing(twins, lambda twin: twin.through.error and len(twin.through.requests) == 1) == {}

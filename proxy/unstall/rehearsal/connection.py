@@ -32,7 +32,7 @@ _MAX_HEAD_BYTES = 1 << 20
 _MAX_LOGGED_BYTES = 64 << 20
 
 
-class Host(Protocol):
+class ScriptSource(Protocol):
     websockets: bool
 
     def begin(self, request: Request) -> Iterable[Step]: ...
@@ -111,8 +111,8 @@ class _WebSocket:
         return self.parser.send(event)
 
 
-class Connection:
-    def __init__(self, stream: anyio.abc.ByteStream, host: Host, new_request: Callable[..., Request]) -> None:
+class ScriptPlayer:
+    def __init__(self, stream: anyio.abc.ByteStream, host: ScriptSource, new_request: Callable[..., Request]) -> None:
         self._stream = stream
         self._host = host
         self._new_request = new_request

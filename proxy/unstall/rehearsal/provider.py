@@ -19,7 +19,7 @@ import trustme
 from anyio.from_thread import start_blocking_portal
 from anyio.streams.tls import TLSStream
 
-from unstall.rehearsal.connection import PEER_GONE, Connection
+from unstall.rehearsal.connection import PEER_GONE, ScriptPlayer
 from unstall.rehearsal.outages import Choice, choose
 from unstall.rehearsal.replies import Reply
 from unstall.rehearsal.requests import Request
@@ -194,7 +194,7 @@ class Provider:
                 stream: anyio.abc.ByteStream = raw
                 if self.tls:
                     stream = await TLSStream.wrap(raw, ssl_context=self._context, standard_compatible=False)
-                connection = Connection(stream, self, new_request)
+                connection = ScriptPlayer(stream, self, new_request)
                 if await connection.serve() is Stop.RESET:
                     await anyio.sleep(_BEFORE_RESET_SECONDS)
                     raw.reset_on_close()

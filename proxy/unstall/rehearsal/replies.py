@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from unstall.rehearsal.codings import encoder
-from unstall.rehearsal.formats.base import JSON, MESSAGES, Answer, Error, Stream, ToolCall, compact
+from unstall.rehearsal.formats.base import JSON, MESSAGES, Error, EventGroups, ToolCall, Utterance, compact
 from unstall.rehearsal.formats.table import format_for
-from unstall.rehearsal.requests import Dialect, Request, sample
+from unstall.rehearsal.requests import ApiKind, Request, sample
 from unstall.rehearsal.script import Gate, Head, Step, Stop
 
 __all__ = ["TEXT", "Error", "Fault", "Point", "Reply", "ToolCall"]
@@ -131,15 +131,15 @@ class Reply:
             elif index < len(events):
                 yield events[index]
 
-    def _stream(self, request: Request) -> Stream[bytes]:
+    def _stream(self, request: Request) -> EventGroups[bytes]:
         tokens = (self.input_tokens, self.output_tokens)
-        answer = Answer(self.id, request.model, self.text, self.tool, *tokens, self.reasoning)
+        answer = Utterance(self.id, request.model, self.text, self.tool, *tokens, self.reasoning)
         if request.streams:
             return format_for(request).stream(answer)
         body = compact(format_for(request).whole(answer))
         # Split after the first key, where the whitespace of a heartbeat leaves the document valid.
         key, colon, rest = body.partition(b":")
-        return Stream([], [key + colon], [rest])
+        return EventGroups([], [key + colon], [rest])
 
     @property
     def _point(self) -> str | int:
@@ -148,7 +148,7 @@ class Reply:
         return Point.REQUEST if self.error else self.at
 
     @staticmethod
-    def _index(at: str | int, stream: Stream[bytes]) -> int:
+    def _index(at: str | int, stream: EventGroups[bytes]) -> int:
         preamble, content, closing = len(stream.preamble), len(stream.content), len(stream.closing)
         if isinstance(at, int):
             return min(at, preamble + content + closing)
@@ -194,7 +194,7 @@ class Reply:
             yield compact(format_for(request).refusal(error, message).body)
         elif fault is Fault.ERROR:
             first, *rest = format_for(request).error_events(error, message)
-            if request.dialect is Dialect.GEMINI_ARRAY and index < 2:
+            if request.dialect is ApiKind.GEMINI_ARRAY and index < 2:
                 first = (b"" if index else b"[") + first.removeprefix(b",")
             yield from (first, *rest)
         elif fault is Fault.HEARTBEATS:

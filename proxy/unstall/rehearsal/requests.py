@@ -12,7 +12,7 @@ from typing import Any
 from unstall.rehearsal.codings import decode_request
 
 
-class Dialect(StrEnum):
+class ApiKind(StrEnum):
     CHAT = "chat"
     RESPONSES = "responses"
     CODEX = "codex"
@@ -31,17 +31,17 @@ class Dialect(StrEnum):
 
 
 _ROUTES = (
-    (r"(count_tokens|:countTokens|/input_tokens|/count-tokens)$", Dialect.TOKEN_COUNT),
-    (r"/chat/completions$", Dialect.CHAT),
-    (r"/codex/responses$", Dialect.CODEX),
-    (r"/responses$", Dialect.RESPONSES),
-    (r"(/v1/messages|:streamRawPredict|:rawPredict)$", Dialect.ANTHROPIC),
-    (r"/v1internal:(streamG|g)enerateContent$", Dialect.CODE_ASSIST),
-    (r":(streamG|g)enerateContent$", Dialect.GEMINI),
-    (r"/converse(-stream)?$", Dialect.CONVERSE),
-    (r"/invoke(-with-response-stream)?$", Dialect.INVOKE),
-    (r"/api/chat$", Dialect.OLLAMA),
-    (r"/api/generate$", Dialect.OLLAMA_GENERATE),
+    (r"(count_tokens|:countTokens|/input_tokens|/count-tokens)$", ApiKind.TOKEN_COUNT),
+    (r"/chat/completions$", ApiKind.CHAT),
+    (r"/codex/responses$", ApiKind.CODEX),
+    (r"/responses$", ApiKind.RESPONSES),
+    (r"(/v1/messages|:streamRawPredict|:rawPredict)$", ApiKind.ANTHROPIC),
+    (r"/v1internal:(streamG|g)enerateContent$", ApiKind.CODE_ASSIST),
+    (r":(streamG|g)enerateContent$", ApiKind.GEMINI),
+    (r"/converse(-stream)?$", ApiKind.CONVERSE),
+    (r"/invoke(-with-response-stream)?$", ApiKind.INVOKE),
+    (r"/api/chat$", ApiKind.OLLAMA),
+    (r"/api/generate$", ApiKind.OLLAMA_GENERATE),
 )
 
 
@@ -88,10 +88,10 @@ class Request:
         return value if isinstance(value, dict) else {}
 
     @cached_property
-    def dialect(self) -> Dialect:
-        found = next((dialect for pattern, dialect in _ROUTES if re.search(pattern, self.path)), Dialect.GENERIC)
-        if found is Dialect.GEMINI and self.streams and "alt=sse" not in self.target:
-            return Dialect.GEMINI_ARRAY
+    def dialect(self) -> ApiKind:
+        found = next((dialect for pattern, dialect in _ROUTES if re.search(pattern, self.path)), ApiKind.GENERIC)
+        if found is ApiKind.GEMINI and self.streams and "alt=sse" not in self.target:
+            return ApiKind.GEMINI_ARRAY
         return found
 
     @property
@@ -114,26 +114,26 @@ def sample(dialect: str, *, stream: bool = True, model: str = "rehearsal", **mor
     contents = {"contents": [{"role": "user", "parts": [{"text": "Hello"}]}]}
     generate = "streamGenerateContent?alt=sse" if stream else "generateContent"
     invoke = "invoke-with-response-stream" if stream else "invoke"
-    samples: dict[Dialect, tuple[str, Mapping[str, Any]]] = {
-        Dialect.CHAT: ("/v1/chat/completions", chat),
-        Dialect.RESPONSES: ("/v1/responses", responses),
-        Dialect.CODEX: ("/backend-api/codex/responses", responses),
-        Dialect.ANTHROPIC: ("/v1/messages", chat | {"max_tokens": 1024}),
-        Dialect.GEMINI: (f"/v1beta/models/{model}:{generate}", contents),
-        Dialect.GEMINI_ARRAY: (f"/v1beta/models/{model}:{generate.partition('?')[0]}", contents),
-        Dialect.CODE_ASSIST: (f"/v1internal:{generate}", {"model": model, "request": contents}),
-        Dialect.CONVERSE: (
+    samples: dict[ApiKind, tuple[str, Mapping[str, Any]]] = {
+        ApiKind.CHAT: ("/v1/chat/completions", chat),
+        ApiKind.RESPONSES: ("/v1/responses", responses),
+        ApiKind.CODEX: ("/backend-api/codex/responses", responses),
+        ApiKind.ANTHROPIC: ("/v1/messages", chat | {"max_tokens": 1024}),
+        ApiKind.GEMINI: (f"/v1beta/models/{model}:{generate}", contents),
+        ApiKind.GEMINI_ARRAY: (f"/v1beta/models/{model}:{generate.partition('?')[0]}", contents),
+        ApiKind.CODE_ASSIST: (f"/v1internal:{generate}", {"model": model, "request": contents}),
+        ApiKind.CONVERSE: (
             f"/model/{model}/{'converse-stream' if stream else 'converse'}",
             {"messages": [{"role": "user", "content": [{"text": "Hello"}]}]},
         ),
-        Dialect.INVOKE: (
+        ApiKind.INVOKE: (
             f"/model/{model}/{invoke}",
             {"anthropic_version": "bedrock-2023-05-31", "max_tokens": 1024, "messages": chat["messages"]},
         ),
-        Dialect.OLLAMA: ("/api/chat", chat),
-        Dialect.OLLAMA_GENERATE: ("/api/generate", {"model": model, "stream": stream, "prompt": "Hello"}),
-        Dialect.TOKEN_COUNT: ("/v1/messages/count_tokens", {"model": model, "messages": chat["messages"]}),
-        Dialect.GENERIC: ("/anything", {"stream": stream}),
+        ApiKind.OLLAMA: ("/api/chat", chat),
+        ApiKind.OLLAMA_GENERATE: ("/api/generate", {"model": model, "stream": stream, "prompt": "Hello"}),
+        ApiKind.TOKEN_COUNT: ("/v1/messages/count_tokens", {"model": model, "messages": chat["messages"]}),
+        ApiKind.GENERIC: ("/anything", {"stream": stream}),
     }
-    target, body = samples[Dialect(dialect)]
+    target, body = samples[ApiKind(dialect)]
     return Request("POST", target, {"content-type": "application/json"}, json.dumps({**body, **more}).encode())

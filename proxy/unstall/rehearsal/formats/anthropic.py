@@ -1,7 +1,7 @@
 """Anthropic Messages."""
 
 from unstall.rehearsal.formats import base
-from unstall.rehearsal.formats.base import Answer, Error, Format, Json, Refusal, Stream
+from unstall.rehearsal.formats.base import Error, ErrorResponse, EventGroups, Format, Json, Utterance
 
 _ERRORS = {
     Error.RATE_LIMIT: (429, "rate_limit_error"),
@@ -14,12 +14,12 @@ _ERRORS = {
 }
 
 
-def _refusal(error: Error, message: str) -> Refusal:
+def _refusal(error: Error, message: str) -> ErrorResponse:
     status, kind = _ERRORS[error]
-    return Refusal(status, {"type": "error", "error": {"type": kind, "message": message}})
+    return ErrorResponse(status, {"type": "error", "error": {"type": kind, "message": message}})
 
 
-def message(answer: Answer) -> Json:
+def message(answer: Utterance) -> Json:
     blocks: list[Json] = []
     if answer.reasoning:
         blocks.append({"type": "thinking", "thinking": answer.reasoning, "signature": f"sig_{answer.id}"})
@@ -39,7 +39,7 @@ def message(answer: Answer) -> Json:
     }
 
 
-def events(answer: Answer) -> Stream[Json]:
+def events(answer: Utterance) -> EventGroups[Json]:
     whole = message(answer)
     begun: Json = whole | {"content": [], "stop_reason": None, "usage": whole["usage"] | {"output_tokens": 1}}
     body: list[Json] = [{"type": "message_start", "message": begun}]
@@ -60,7 +60,7 @@ def events(answer: Answer) -> Stream[Json]:
     stop = {"stop_reason": whole["stop_reason"], "stop_sequence": None}
     body.append({"type": "message_delta", "delta": stop, "usage": {"output_tokens": answer.output_tokens}})
     first = 2 if answer.text or answer.reasoning else 1
-    return Stream(body[:first], body[first:-1], [body[-1], {"type": "message_stop"}])
+    return EventGroups(body[:first], body[first:-1], [body[-1], {"type": "message_stop"}])
 
 
 MESSAGES = Format(

@@ -48,7 +48,7 @@ class ToolCall:
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
+class Utterance:
     id: str
     model: str
     text: str
@@ -63,19 +63,19 @@ class Answer:
 
 
 @dataclass(frozen=True, slots=True)
-class Stream[T]:
+class EventGroups[T]:
     """An answer's events. Only `closing` holds events that finish it."""
 
     preamble: Sequence[T]
     content: Sequence[T]
     closing: Sequence[T]
 
-    def map[U](self, frame: Callable[[T], U]) -> "Stream[U]":
-        return Stream(*([frame(event) for event in part] for part in (self.preamble, self.content, self.closing)))
+    def map[U](self, frame: Callable[[T], U]) -> "EventGroups[U]":
+        return EventGroups(*([frame(event) for event in part] for part in (self.preamble, self.content, self.closing)))
 
 
 @dataclass(frozen=True, slots=True)
-class Refusal:
+class ErrorResponse:
     status: int
     body: Json
     headers: Mapping[str, str] = field(default_factory=dict)
@@ -84,9 +84,9 @@ class Refusal:
 @dataclass(frozen=True, slots=True)
 class Format:
     content_type: str | None
-    stream: Callable[[Answer], Stream[bytes]]
-    whole: Callable[[Answer], Json]
-    refusal: Callable[[Error, str], Refusal]
+    stream: Callable[[Utterance], EventGroups[bytes]]
+    whole: Callable[[Utterance], Json]
+    refusal: Callable[[Error, str], ErrorResponse]
     error_events: Callable[[Error, str], Sequence[bytes]]
     heartbeat: bytes
     """Empty if the format has no room for one."""

@@ -5,7 +5,7 @@ from base64 import b64encode
 from zlib import crc32
 
 from unstall.rehearsal.formats import anthropic, base
-from unstall.rehearsal.formats.base import Answer, Error, Format, Json, Refusal, Stream
+from unstall.rehearsal.formats.base import Error, ErrorResponse, EventGroups, Format, Json, Utterance
 
 _CONTENT_TYPE = "application/vnd.amazon.eventstream"
 _STRING_HEADER = 7
@@ -32,9 +32,9 @@ def _frame(kind: str, name: str, payload: Json) -> bytes:
     return frame + crc32(frame).to_bytes(4)
 
 
-def _refusal(error: Error, message: str) -> Refusal:
+def _refusal(error: Error, message: str) -> ErrorResponse:
     status, name = _ERRORS[error]
-    return Refusal(status, {"message": message}, {"x-amzn-errortype": f"{name}:com.amazon.bedrock"})
+    return ErrorResponse(status, {"message": message}, {"x-amzn-errortype": f"{name}:com.amazon.bedrock"})
 
 
 def _error_events(error: Error, message: str) -> list[bytes]:
@@ -42,7 +42,7 @@ def _error_events(error: Error, message: str) -> list[bytes]:
     return [_frame("exception", name[0].lower() + name[1:], {"message": message})]
 
 
-def _converse(answer: Answer) -> Json:
+def _converse(answer: Utterance) -> Json:
     blocks: list[Json] = [{"text": answer.text}] if answer.text else []
     if tool := answer.tool:
         blocks.append({"toolUse": {"toolUseId": f"tool_{answer.id}", "name": tool.name, "input": {**tool.arguments}}})
@@ -55,7 +55,7 @@ def _converse(answer: Answer) -> Json:
     }
 
 
-def _converse_stream(answer: Answer) -> Stream[bytes]:
+def _converse_stream(answer: Utterance) -> EventGroups[bytes]:
     def block(name: str, index: int, **fields: object) -> bytes:
         return _frame("event", f"contentBlock{name}", {"contentBlockIndex": index, **fields})
 
@@ -72,14 +72,14 @@ def _converse_stream(answer: Answer) -> Stream[bytes]:
         _frame("event", "messageStop", {"stopReason": whole["stopReason"]}),
         _frame("event", "metadata", {"usage": whole["usage"], "metrics": whole["metrics"]}),
     ]
-    return Stream([_frame("event", "messageStart", {"role": "assistant"})], content, closing)
+    return EventGroups([_frame("event", "messageStart", {"role": "assistant"})], content, closing)
 
 
 def _chunk(event: Json) -> bytes:
     return _frame("event", "chunk", {"bytes": b64encode(base.compact(event)).decode()})
 
 
-def _invoke_stream(answer: Answer) -> Stream[bytes]:
+def _invoke_stream(answer: Utterance) -> EventGroups[bytes]:
     events = anthropic.events(answer)
     counts = {"inputTokenCount": answer.input_tokens, "outputTokenCount": answer.output_tokens}
     events.closing[-1]["amazon-bedrock-invocationMetrics"] = counts

@@ -3,7 +3,7 @@
 import json
 
 from unstall.rehearsal.formats import base
-from unstall.rehearsal.formats.base import Answer, Error, Format, Json, Refusal, Stream
+from unstall.rehearsal.formats.base import Error, ErrorResponse, EventGroups, Format, Json, Utterance
 
 _ERRORS = {
     Error.RATE_LIMIT: (429, "RESOURCE_EXHAUSTED", None),
@@ -16,13 +16,13 @@ _ERRORS = {
 }
 
 
-def _refusal(error: Error, message: str) -> Refusal:
+def _refusal(error: Error, message: str) -> ErrorResponse:
     code, status, reason = _ERRORS[error]
     details = {"details": [{"@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": reason}]} if reason else {}
-    return Refusal(code, {"error": {"code": code, "message": message, "status": status, **details}})
+    return ErrorResponse(code, {"error": {"code": code, "message": message, "status": status, **details}})
 
 
-def _chunk(answer: Answer, parts: list[Json], *, last: bool = False) -> Json:
+def _chunk(answer: Utterance, parts: list[Json], *, last: bool = False) -> Json:
     candidate: Json = {"content": {"parts": parts, "role": "model"}, "index": 0}
     usage = {"promptTokenCount": answer.input_tokens, "totalTokenCount": answer.input_tokens}
     if last:
@@ -32,7 +32,7 @@ def _chunk(answer: Answer, parts: list[Json], *, last: bool = False) -> Json:
     return {"candidates": [candidate], "usageMetadata": usage, "modelVersion": answer.model, "responseId": answer.id}
 
 
-def _parts(answer: Answer, texts: list[str]) -> list[Json]:
+def _parts(answer: Utterance, texts: list[str]) -> list[Json]:
     parts: list[Json] = [{"text": answer.reasoning, "thought": True}] if answer.reasoning else []
     parts += [{"text": text} for text in texts if text]
     if tool := answer.tool:
@@ -40,13 +40,13 @@ def _parts(answer: Answer, texts: list[str]) -> list[Json]:
     return parts
 
 
-def _whole(answer: Answer) -> Json:
+def _whole(answer: Utterance) -> Json:
     return _chunk(answer, _parts(answer, [answer.text]), last=True)
 
 
-def _chunks(answer: Answer) -> Stream[Json]:
+def _chunks(answer: Utterance) -> EventGroups[Json]:
     content = [_chunk(answer, [part]) for part in _parts(answer, answer.words)]
-    return Stream([], content, [_chunk(answer, [{"text": ""}], last=True)])
+    return EventGroups([], content, [_chunk(answer, [{"text": ""}], last=True)])
 
 
 def _event(chunk: Json) -> bytes:
@@ -61,11 +61,11 @@ def _element(chunk: Json) -> bytes:
     return b",\r\n" + json.dumps(chunk, indent=2).encode()
 
 
-def _array(answer: Answer) -> Stream[bytes]:
+def _array(answer: Utterance) -> EventGroups[bytes]:
     stream = _chunks(answer).map(_element)
     first, *rest = [*stream.content, *stream.closing]
     *content, last = [first.removeprefix(b",\r\n"), *rest]
-    return Stream([b"["], content, [last, b"\n]"])
+    return EventGroups([b"["], content, [last, b"\n]"])
 
 
 def _array_error(error: Error, message: str) -> list[bytes]:

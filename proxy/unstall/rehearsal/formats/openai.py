@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import count
 
 from unstall.rehearsal.formats import base
-from unstall.rehearsal.formats.base import Answer, Error, Format, Json, Refusal, Stream
+from unstall.rehearsal.formats.base import Error, ErrorResponse, EventGroups, Format, Json, Utterance
 
 _ERRORS = {
     Error.RATE_LIMIT: (429, "requests", "rate_limit_exceeded"),
@@ -18,26 +18,26 @@ _ERRORS = {
 }
 
 
-def refusal(error: Error, message: str) -> Refusal:
+def refusal(error: Error, message: str) -> ErrorResponse:
     status, kind, code = _ERRORS[error]
-    return Refusal(status, {"error": {"message": message, "type": kind, "param": None, "code": code}})
+    return ErrorResponse(status, {"error": {"message": message, "type": kind, "param": None, "code": code}})
 
 
-def _completion(answer: Answer, kind: str, choices: list[Json]) -> Json:
+def _completion(answer: Utterance, kind: str, choices: list[Json]) -> Json:
     identity = {"id": f"chatcmpl-{answer.id}", "object": kind, "created": base.CREATED, "model": answer.model}
     return {**identity, "choices": choices}
 
 
-def _chat_usage(answer: Answer) -> Json:
+def _chat_usage(answer: Utterance) -> Json:
     read, written = answer.input_tokens, answer.output_tokens
     return {"usage": {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}}
 
 
-def _chat_call(answer: Answer, name: str, arguments: str) -> Json:
+def _chat_call(answer: Utterance, name: str, arguments: str) -> Json:
     return {"id": f"call_{answer.id}", "type": "function", "function": {"name": name, "arguments": arguments}}
 
 
-def _chat_stream(answer: Answer) -> Stream[bytes]:
+def _chat_stream(answer: Utterance) -> EventGroups[bytes]:
     def chunk(delta: Json, finish: str | None = None) -> bytes:
         choice = {"index": 0, "delta": delta, "finish_reason": finish}
         return base.data_event(_completion(answer, "chat.completion.chunk", [choice]))
@@ -49,10 +49,10 @@ def _chat_stream(answer: Answer) -> Stream[bytes]:
         content += [chunk({"tool_calls": [{"index": 0, **call}]}) for call in calls]
     usage = base.data_event(_completion(answer, "chat.completion.chunk", []) | _chat_usage(answer))
     closing = [chunk({}, "tool_calls" if tool else "stop"), usage, b"data: [DONE]\n\n"]
-    return Stream([chunk({"role": "assistant", "content": ""})], content, closing)
+    return EventGroups([chunk({"role": "assistant", "content": ""})], content, closing)
 
 
-def _chat_whole(answer: Answer) -> Json:
+def _chat_whole(answer: Utterance) -> Json:
     message: Json = {"role": "assistant", "content": answer.text}
     if tool := answer.tool:
         message["tool_calls"] = [_chat_call(answer, tool.name, "".join(tool.halves))]
@@ -60,7 +60,7 @@ def _chat_whole(answer: Answer) -> Json:
     return _completion(answer, "chat.completion", [choice]) | _chat_usage(answer)
 
 
-def _response(answer: Answer) -> Json:
+def _response(answer: Utterance) -> Json:
     output: list[Json] = []
     if answer.reasoning:
         summary = [{"type": "summary_text", "text": answer.reasoning}]
@@ -88,7 +88,7 @@ def _response(answer: Answer) -> Json:
     }
 
 
-def _item_events(answer: Answer, index: int, item: Json) -> list[Json]:
+def _item_events(answer: Utterance, index: int, item: Json) -> list[Json]:
     def event(kind: str, **fields: object) -> Json:
         return {"type": f"response.{kind}", "output_index": index, **fields}
 
@@ -120,7 +120,7 @@ def _item_events(answer: Answer, index: int, item: Json) -> list[Json]:
     return [added, *middle, event("output_item.done", item=item)]
 
 
-def _responses_events(answer: Answer) -> Stream[Json]:
+def _responses_events(answer: Utterance) -> EventGroups[Json]:
     whole = _response(answer)
     begun: Json = whole | {"status": "in_progress", "output": [], "usage": None}
     events: list[Json] = [{"type": f"response.{kind}", "response": begun} for kind in ("created", "in_progress")]
@@ -128,7 +128,7 @@ def _responses_events(answer: Answer) -> Stream[Json]:
         events += _item_events(answer, index, item)
     first = next((index for index, event in enumerate(events) if "delta" in event), len(events))
     numbers = count()
-    stream = Stream(events[:first], events[first:], [{"type": "response.completed", "response": whole}])
+    stream = EventGroups(events[:first], events[first:], [{"type": "response.completed", "response": whole}])
     return stream.map(lambda event: event | {"sequence_number": next(numbers)})
 
 
@@ -141,7 +141,7 @@ def _responses(frame: Callable[[Json], bytes]) -> Format:
             frame({"type": "response.failed", "sequence_number": 9999, "response": failed}),
         ]
 
-    def stream(answer: Answer) -> Stream[bytes]:
+    def stream(answer: Utterance) -> EventGroups[bytes]:
         return _responses_events(answer).map(frame)
 
     return Format(base.SSE, stream, _response, refusal, error_events, frame({"type": "keepalive"}))

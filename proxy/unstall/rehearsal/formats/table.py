@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 from unstall.rehearsal.formats import anthropic, base, bedrock, gemini, ollama, openai
-from unstall.rehearsal.formats.base import Format, Stream
-from unstall.rehearsal.requests import Dialect, Request
+from unstall.rehearsal.formats.base import EventGroups, Format
+from unstall.rehearsal.requests import ApiKind, Request
 
 _GENERIC = replace(
     openai.CHAT,
-    stream=lambda answer: Stream([], [base.data_event({"text": word}) for word in answer.words], []),
+    stream=lambda answer: EventGroups([], [base.data_event({"text": word}) for word in answer.words], []),
     whole=lambda answer: {"text": answer.text},
 )
 # One body under each provider's name for the count.
@@ -18,19 +18,19 @@ _TOKEN_COUNT = replace(
 )
 
 _FORMATS = {
-    Dialect.CHAT: openai.CHAT,
-    Dialect.RESPONSES: openai.RESPONSES,
-    Dialect.CODEX: openai.CODEX,
-    Dialect.ANTHROPIC: anthropic.MESSAGES,
-    Dialect.GEMINI: gemini.SSE,
-    Dialect.GEMINI_ARRAY: gemini.ARRAY,
-    Dialect.CODE_ASSIST: gemini.CODE_ASSIST,
-    Dialect.CONVERSE: bedrock.CONVERSE,
-    Dialect.INVOKE: bedrock.INVOKE,
-    Dialect.OLLAMA: ollama.CHAT,
-    Dialect.OLLAMA_GENERATE: ollama.GENERATE,
-    Dialect.TOKEN_COUNT: _TOKEN_COUNT,
-    Dialect.GENERIC: _GENERIC,
+    ApiKind.CHAT: openai.CHAT,
+    ApiKind.RESPONSES: openai.RESPONSES,
+    ApiKind.CODEX: openai.CODEX,
+    ApiKind.ANTHROPIC: anthropic.MESSAGES,
+    ApiKind.GEMINI: gemini.SSE,
+    ApiKind.GEMINI_ARRAY: gemini.ARRAY,
+    ApiKind.CODE_ASSIST: gemini.CODE_ASSIST,
+    ApiKind.CONVERSE: bedrock.CONVERSE,
+    ApiKind.INVOKE: bedrock.INVOKE,
+    ApiKind.OLLAMA: ollama.CHAT,
+    ApiKind.OLLAMA_GENERATE: ollama.GENERATE,
+    ApiKind.TOKEN_COUNT: _TOKEN_COUNT,
+    ApiKind.GENERIC: _GENERIC,
 }
 
 
