@@ -47,3 +47,5 @@ def test_the_installed_demo_runs_outside_the_checkout(source, tmp_path, way):
     assert "rescued" in run(venv / "bin/unstall", "demo", cwd=tmp_path, env=clean_environment(tmp_path)).lower()
     packaged = {path.name for path in venv.glob("lib/*/site-packages/unstall/admin/**/*")}
     assert {path.name for path in (ROOT / "proxy/unstall/admin").rglob("*.html")} <= packaged
+    options = run(venv / "bin/unstall", "mitmweb", "--options", cwd=tmp_path, env=clean_environment(tmp_path))
+    assert "unstall_idle_timeout" in options

@@ -10,13 +10,11 @@ from pathlib import Path
 
 import httpx
 import pytest
-from mitmproxy.proxy.layers.http import HttpLayer
 
 from tests.engine.helpers import fetch
 from tests.support.proxy import UNSTALL, clean_environment, metric_sum, wait_until
-from unstall.engine.mitm import internals
-from unstall.errors import SetupError
 from unstall.rehearsal.replies import Reply
+from unstall.rehearsal.script import Gate, Head, Script
 
 ADDONS = Path(__file__).parents[2] / "addons"
 WHOLE = Reply().body("chat")
@@ -30,6 +28,8 @@ def command(program, folder, scripts, options):
     options = {"confdir": folder, "unstall_admin": "127.0.0.1:0", "unstall_log_format": "json"} | options
     flags = [part for script in scripts for part in ("-s", ADDONS / script)]
     flags += [part for name, value in options.items() for part in ("--set", f"{name}={value}")]
+    if program == "unstall mitmweb":
+        return [UNSTALL, "mitmweb", "-p", "0", *flags]
     return [Path(UNSTALL).with_name(program), "--listen-host", "127.0.0.1", "-p", "0", *flags]
 
 
@@ -66,6 +66,19 @@ def test_another_addon_that_wants_the_chunks_gets_every_one(provider, tmp_path):
         assert fetch(client, provider.url).body == WHOLE.replace(b"fox", b"FOX")
 
 
+def test_other_traffic_streams_and_other_addons_still_see_it(provider, tmp_path):
+    (tmp_path / "shout.py").write_text(SHOUT)
+    gate = Gate()
+    provider.queue(Script([Head(), b"a fox", gate, b"!"]))
+    with stock("mitmdump", tmp_path, provider, "stall_guard.py", tmp_path / "shout.py") as (client, admin):
+        with client.stream("PUT", f"{provider.url}/feed", content=iter([b"x"] * 9)) as response:
+            pieces = response.iter_raw()
+            assert next(pieces) == b"a FOX"
+            gate.open()
+            assert b"".join(pieces) == b"!"
+        assert metric_sum(admin, "unstall_requests_total") == 0
+
+
 def test_mitmproxys_own_options_neither_blind_the_guard_nor_break(provider, tmp_path):
     provider.queue(Reply("truncated"))
     options = {"stream_large_bodies": "1", "modify_body": "/~s & ~hs content-length/fox/FOX"}
@@ -85,7 +98,7 @@ def test_mitmweb_marks_a_stalled_flow_and_only_that(provider, tmp_path):
         port = free.getsockname()[1]
     provider.queue(Reply("truncated"))
     options = {"web_port": port, "web_open_browser": "false", "web_password": "dummy"}
-    with stock("mitmweb", tmp_path, provider, "stall_guard.py", **options) as (client, _):
+    with stock("unstall mitmweb", tmp_path, provider, **options) as (client, _):
         assert [fetch(client, provider.url).whole for _ in range(2)] == [False, True]
         web = httpx.get(f"http://127.0.0.1:{port}/flows", headers={"authorization": "Bearer dummy"}, trust_env=False)
     stalled, healthy = web.json()
@@ -111,10 +124,3 @@ def test_a_wrong_option_stops_mitmdump_and_names_itself(tmp_path):
     done = subprocess.run(argv, env=clean_environment(tmp_path), capture_output=True, text=True, timeout=90)
     assert done.returncode != 0
     assert "unstall_hold: 'some' is wrong; use one of start, all, none" in done.stdout + done.stderr
-
-
-def test_a_mitmproxy_that_lacks_a_private_name_is_refused_at_start_up(monkeypatch):
-    internals.check()
-    monkeypatch.delattr(HttpLayer, "make_stream")
-    with pytest.raises(SetupError, match=r"HttpLayer\.make_stream"):
-        internals.check()

@@ -18,6 +18,7 @@ COMMANDS = (
     "outbox",
     "doctor",
     "config",
+    "mitmweb",
     "service",
 )
 USAGE_ERROR = 2
