@@ -1,4 +1,7 @@
-"""Check, before any traffic, that mitmproxy still has the private names that the engine uses."""
+"""Check, before any traffic, that mitmproxy still has the private names that the engine uses.
+
+Private is all that its documented API leaves out. A test finds the uses that this table lacks.
+"""
 
 import inspect
 from importlib import import_module
@@ -6,48 +9,51 @@ from typing import Any
 
 from unstall.errors import SetupError
 
-# An attribute that `__init__` sets is found among the names that its code uses.
-PRIVATE_NAMES = {
-    "mitmproxy.proxy.server:ConnectionHandler": (
-        "transports",
-        "max_conns",
-        "server_event",
-        "drain_writers",
-        "close_connection",
-    ),
-    "mitmproxy.proxy.mode_servers:ServerInstance": ("make", "handle_stream"),
-    "mitmproxy.proxy.layer:Layer": ("_paused", "_handle_event"),
-    "mitmproxy.proxy.layers.http:HttpLayer": (
-        "streams",
-        "connections",
-        "command_sources",
-        "waiting_for_establishment",
-        "make_stream",
-        "event_to_child",
-    ),
-    "mitmproxy.proxy.layers.http:HttpStream": (
-        "server_state",
-        "state_stream_response_body",
-        "handle_connect_regular",
-        "handle_connect_finish",
-    ),
-    "mitmproxy.proxy.layers.http:GetHttpConnection": ("connection_spec_matches",),
-    "mitmproxy.proxy.layers.http:HttpClient": ("_handle_event",),
-    "mitmproxy.proxy.layers.http:Http1Server": ("buf", "read_headers", "read_body", "passthrough"),
-    "mitmproxy.proxy.layers.http:Http1Client": ("buf", "read_headers", "read_body", "done"),
-    "mitmproxy.proxy.layers.http._upstream_proxy:HttpUpstreamProxy": ("make", "tunnel_connection"),
-    "mitmproxy.proxy.layers.tcp:TCPLayer": ("start", "relay_messages"),
-    "mitmproxy.proxy.layers.websocket:WebsocketConnection": ("send2", "frame_buf"),
-    "h11._receivebuffer:ReceiveBuffer": ("_data",),
-    "asyncio:StreamReader": ("_buffer",),
+_HTTP = "mitmproxy.proxy.layers.http"
+_ENDPOINT = """body_reader buf conn done mark_done passthrough read_body read_headers request request_done response
+    response_done send state stream_id wait"""
+_NAMES = {
+    "asyncio:StreamReader": "_buffer",
+    "h11._readers:ChunkedReader": "_bytes_in_chunk _bytes_to_discard _reading_trailer",
+    "h11._receivebuffer:ReceiveBuffer": "_data maybe_extract_at_most maybe_extract_lines",
+    "mitmproxy.addonmanager:AddonManager": "add chain clear get master remove trigger",
+    "mitmproxy.addons.proxyserver:Proxyserver": "configure connections listen_addrs load running",
+    "mitmproxy.addons.tlsconfig:TlsConfig": "certstore get_cert tls_start_server",
+    "mitmproxy.certs:CertStore": "certs expire_queue",
+    "mitmproxy.master:Master": "_legacy_log_events",
+    "mitmproxy.proxy.layer:Layer": "_handle_event _paused _paused_event_queue context debug handle_event",
+    "mitmproxy.proxy.layer:NextLayer": "data_client data_server layer",
+    "mitmproxy.proxy.layers.tcp:TCPLayer": "flow relay_messages start",
+    "mitmproxy.proxy.layers.tls:TLSLayer": "child_layer tls",
+    "mitmproxy.proxy.layers.websocket:WebsocketConnection": "frame_buf send2",
+    "mitmproxy.proxy.layers.websocket:WebsocketLayer": "client_ws server_ws",
+    "mitmproxy.proxy.mode_servers:ServerInstance": "handle_stream make",
+    "mitmproxy.proxy.server:ConnectionHandler": """client close_connection drain_writers max_conns open_connection
+        server_event transports""",
+    "mitmproxy.proxy.server:ConnectionIO": "handler reader writer",
+    f"{_HTTP}:GetHttpConnection": "address blocking connection_spec_matches tls transport_protocol via",
+    f"{_HTTP}:Http1Client": _ENDPOINT,
+    f"{_HTTP}:Http1Server": _ENDPOINT,
+    f"{_HTTP}:HttpClient": "child_layer",
+    f"{_HTTP}:HttpLayer": """command_sources connections event_to_child make_stream mode streams
+        waiting_for_establishment""",
+    f"{_HTTP}:HttpStream": """child_layer client_state flow flow_done handle_connect_finish handle_connect_regular
+        handle_protocol_error make_server_connection passthrough send_response server_state start_request_stream
+        state_done state_errored state_stream_response_body stream_id""",
+    f"{_HTTP}._upstream_proxy:HttpUpstreamProxy": "make tunnel_connection",
 }
+PRIVATE_NAMES = {place: names.split() for place, names in _NAMES.items()}
 
 
 def _has(owner: Any, name: str) -> bool:
-    initializers = (vars(base).get("__init__") for base in owner.__mro__)
-    return hasattr(owner, name) or any(
-        inspect.isfunction(function) and name in function.__code__.co_names for function in initializers
-    )
+    """An attribute of the instances is either annotated, or among the names that `__init__` uses."""
+    for base in owner.__mro__:
+        initializer = vars(base).get("__init__")
+        if inspect.isfunction(initializer) and name in initializer.__code__.co_names:
+            return True
+        if name in vars(base) or name in inspect.get_annotations(base):
+            return True
+    return False
 
 
 def check() -> None:
