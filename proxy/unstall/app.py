@@ -47,11 +47,11 @@ async def running(
     settings: Settings, *readers: Callable[[Record], None], environ: Mapping[str, str] = os.environ
 ) -> AsyncIterator[Running]:
     """Run the whole proxy. mitmproxy keeps global state, so a process can run only one at a time."""
-    internals.check()
-    # After the check, since importing these would fail less clearly on a mitmproxy that does not fit.
     from unstall.engine.mitm import patches
 
     patches.skip_stock_addons()
+    internals.check()
+    # After the check, since importing these would fail less clearly on a mitmproxy that does not fit.
     from unstall.engine.core import Engine
     from unstall.engine.mitm.host import hosting
     from unstall.engine.net.chain import Chain
@@ -145,8 +145,8 @@ def addons(drill: str | None = None) -> list[object]:
             log.info("unstall is guarding streams; its metrics and page are at http://%s/", admin, extra=listening)
             yield
 
-    guard: list[object] = [] if script.is_loaded() else [script.Script(services)]
-    return [*guard, script.Drill(drill)] if drill else guard
+    guard: list[object] = [] if script.is_loaded() else [script.GuardAddon(services)]
+    return [*guard, script.DrillAddon(drill)] if drill else guard
 
 
 def _reporting(engine: "Engine") -> Reporting:

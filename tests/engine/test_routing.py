@@ -69,6 +69,9 @@ def test_a_client_that_rejects_our_ca_is_reported_with_the_fix(provider, start_p
     with proxy.client(verify=ssl.create_default_context()) as client, pytest.raises(httpx.ConnectError):
         fetch(client, provider.url)
     assert "unstall env" in wait_until(lambda: proxy.events("ca_rejected"))[0]["message"]
+    with proxy.client() as client:
+        assert fetch(client, provider.url).body == WHOLE
+    assert not proxy.events("unguarded")
 
 
 def test_a_reverse_listener_guards_its_url_and_keeps_its_path(provider, start_proxy):

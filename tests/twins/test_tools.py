@@ -144,6 +144,8 @@ def test_a_quiet_stream_is_cut_only_on_a_named_host_and_only_if_it_is_no_subscri
         patient = [
             [f"http://{UNNAMED}:{port}/__webpack_hmr"],
             [f"http://{UNNAMED}:{port}/api/chat", "--json", '{"text": "a web app of our own", "stream": true}'],
+            [f"http://{NAMED}:{port}/v1/sessions/abc/events/stream"],
+            [f"http://{NAMED}:{port}/api/pull", "-d", '{"model": "llama3"}'],
         ]
         results = [pool.submit(curl, side, *arguments) for arguments in patient for side in (None, proxy)]
         assert all(opened.acquire(timeout=60) for _ in results)

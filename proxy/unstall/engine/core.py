@@ -11,11 +11,13 @@ from typing import Protocol
 from unstall.dialects.base import Call
 from unstall.engine.clients import Client, drop_if_slow
 from unstall.engine.net import witness
-from unstall.engine.net.access import Access, Refusal
+from unstall.engine.net.access import Access
 from unstall.engine.net.admission import Admission
 from unstall.engine.net.chain import Chain
 from unstall.engine.net.clock import AwakeClock
 from unstall.engine.net.destinations import Destinations
+from unstall.engine.net.distrust import Distrust
+from unstall.engine.net.outages import Outages
 from unstall.engine.relay.ports import Carrier
 from unstall.engine.relay.relay import Relay
 from unstall.engine.ticker import Ticker
@@ -63,6 +65,8 @@ class Engine:
         self.now = self.clock.now
         self.access = Access(settings)
         self.admission = Admission(self.access)
+        self.distrust = Distrust()
+        self.outages = Outages()
         self.clients: dict[str, Client] = {}
         self.fast_lane = settings.fast_lane
         self.subscriber: Callable[[Record], None] | None = None
@@ -86,7 +90,7 @@ class Engine:
     def adopt(self, settings: Settings) -> None:
         """Follow these settings from the next request on. Raise SetupError, and change nothing, if they are wrong."""
         policy = policy_of(settings)
-        self.destinations = Destinations(settings, policy, self._hosts, standalone=self.standalone)
+        self.destinations = Destinations(settings, policy, self._hosts, self.distrust, standalone=self.standalone)
         self.policy = policy
         self.settings = settings
 
@@ -109,16 +113,8 @@ class Engine:
     def busy(self) -> bool:
         return bool(self._relays or self._tunnels) or any(client.sending for client in self.clients.values())
 
-    def decrypts(self, host: str) -> bool:
-        return self.destinations.decrypts(host)
-
-    def connect_limit(self, host: str) -> float:
-        return self.destinations.connect_limit(host)
-
-    def refused(self, refusal: Refusal) -> None:
-        self.admission.refused(refusal)
-
     def emit(self, record: Record) -> None:
+        self.outages.on_record(record)
         if self.subscriber:
             self.subscriber(record)
 

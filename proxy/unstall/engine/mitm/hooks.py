@@ -38,6 +38,11 @@ _CLIENT_KEEPALIVE = tcp.keepalive_options(Keepalive(60, 10, 6))[:4]
 _OVER_LIMIT_SECONDS = 2.0
 
 
+def _tls_host(data: tls.TlsData) -> str:
+    address = data.context.server.address
+    return (data.conn.sni or (address[0] if address else "")).lower()
+
+
 class Hooks:
     name = "unstall_engine"
 
@@ -98,14 +103,14 @@ class Hooks:
         client = flow.client_conn
         if isinstance(client.proxy_mode, ReverseMode):
             flow.request.path = self.path_prefixes.get(client.sockname[1], "") + flow.request.path
-        elif flow.request.scheme == "http":
+        elif flow.request.scheme == "http" or self._is_fallback((flow.request.host, flow.request.port)):
             await self._check_destination(flow)
 
     async def _check_destination(self, flow: http.HTTPFlow) -> None:
         sockets = self._clients.get(flow.client_conn.id)
         remote = self._engine.standalone and (sockets is None or sockets.remote)
         if refusal := await self._engine.access.check_name(flow.request.host, flow.request.port, remote=remote):
-            self._engine.refused(refusal)
+            self._engine.admission.refused(refusal)
             flow.response = refusal_response(refusal)
 
     def http_connect_upstream(self, flow: http.HTTPFlow) -> None:
@@ -119,23 +124,36 @@ class Hooks:
         engine, server = self._engine, data.server
         if (sockets := self._clients.get(data.client.id)) is None or server.peername is None:
             return
-        # The operator chose a reverse listener's target and the chained proxy, so either may be on loopback.
-        chosen = isinstance(data.client.proxy_mode, ReverseMode) or engine.chain.parent_at(server.address)
+        # The operator chose these, so they may be on loopback. A client that asks for a fallback is checked by name.
+        chosen = (
+            isinstance(data.client.proxy_mode, ReverseMode)
+            or engine.chain.parent_at(server.address)
+            or self._is_fallback(server.address)
+        )
         remote = engine.standalone and sockets.remote and not chosen
         if refusal := engine.access.check_address(server.peername[0], server.peername[1], remote=remote):
-            engine.refused(refusal)
+            engine.admission.refused(refusal)
             sockets.abort(server)
         else:
             self._set_options(sockets, server, tcp.keepalive_options(sockets.keepalive_of(server)))
+
+    def _is_fallback(self, address: object) -> bool:
+        return any(table.address == address for table in self._engine.policy.fallbacks if table.to_url)
 
     def tcp_message(self, flow: TCPFlow) -> None:
         """After an upgrade to anything but a WebSocket, mitmproxy would keep every byte."""
         if self._engine.standalone:
             del flow.messages[:-1]
 
+    def tls_established_client(self, data: tls.TlsData) -> None:
+        self._engine.distrust.accepted(_tls_host(data))
+
     def tls_failed_client(self, data: tls.TlsData) -> None:
-        host = clip(data.conn.sni or (data.context.server.address or ("unknown",))[0]) or "unknown"
-        self._engine.emit(CaRejected(host=host))
+        host = _tls_host(data)
+        self._engine.emit(CaRejected(host=clip(host) or "unknown"))
+        # mitmproxy's words for a client that sent no alert.
+        hung_up = (data.conn.error or "").startswith("connection closed")
+        self._engine.destinations.ca_refused(host, said_so=not hung_up)
 
     def _set_options(self, sockets: Sockets, conn: connection.Connection, options: list[tuple[int, int, int]]) -> None:
         transport = sockets.transport(conn)

@@ -4,6 +4,8 @@ The behaviour described is that of mitmproxy 12.2.3. Subclasses are not patches:
 `internals.py` checks the names that all of them rely on.
 """
 
+from __future__ import annotations
+
 import asyncio
 import sys
 from collections import defaultdict
@@ -11,15 +13,18 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from importlib import util
 from types import SimpleNamespace
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from mitmproxy.connection import Connection
-from mitmproxy.master import Master
 from mitmproxy.proxy import server
-from mitmproxy.proxy.layers.http import Http1Client, HttpClient, HttpLayer
+from mitmproxy.proxy.layers import http
 
 from unstall.engine.net import dialing
 from unstall.engine.net.pacing import Pacer
+
+if TYPE_CHECKING:
+    # It imports an addon, which must wait for `skip_stock_addons`.
+    from mitmproxy.master import Master
 
 _ADDONS = "mitmproxy.addons"
 _UPSTREAMS_PER_ADDRESS = 64
@@ -70,15 +75,15 @@ def tune_handler(handler: server.ConnectionHandler, drain: Callable[[], Awaitabl
     handler.drain_writers = drain  # type: ignore[method-assign, assignment]
 
 
-def use_endpoint[E: Http1Client](layer: HttpLayer, conn: Connection, kind: type[E]) -> tuple[E, bool]:
+def use_endpoint[E: http.Http1Client](layer: http.HttpLayer, conn: Connection, kind: type[E]) -> tuple[E, bool]:
     """`HttpClient` always makes a stock `Http1Client`, so ours is put in its place before the first request.
 
     Returns the endpoint, and whether the connection had it already.
     """
     holder: Any = layer.connections[conn]
-    while not isinstance(holder, HttpClient):
+    while not isinstance(holder, http.HttpClient):
         holder = holder.child_layer
-    if isinstance(holder.child_layer, kind):
+    if type(holder.child_layer) is kind:
         return holder.child_layer, True
     endpoint = kind(holder.context)
     endpoint.state = endpoint.read_headers

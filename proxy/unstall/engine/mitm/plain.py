@@ -76,7 +76,7 @@ class PlainStream(UploadStream):
                 sized = "content-length" in event.response.headers
                 event.response.stream = self._engine.standalone or not (sized and sorting.is_small(event.response))
             yield from super()._handle_event(event)
-            if isinstance(event, ResponseEndOfMessage) and self._ended_early and not self._server_can_send():
+            if isinstance(event, ResponseEndOfMessage) and self.ended_early and not self._server_can_send():
                 yield from self._server_left(event)
 
     def make_server_connection(self) -> CommandGenerator[bool]:
@@ -114,7 +114,7 @@ class PlainStream(UploadStream):
         return expected_http_body_size(self.flow.request, self.flow.response) == -1
 
     def _server_left(self, event: events.Event) -> CommandGenerator[None]:
-        if self._ended_early:
+        if self.ended_early:
             self.client_state = self.state_errored
             self.flow.live = False
             yield DropStream(self.stream_id)
@@ -127,7 +127,7 @@ class PlainStream(UploadStream):
 
     def flow_done(self) -> CommandGenerator[None]:
         assert self.flow.response
-        if self.flow.response.status_code != 101 or self._ended_early:
+        if self.flow.response.status_code != 101 or self.ended_early:
             yield from super().flow_done()
             return
         self._sockets.responding = False

@@ -32,7 +32,7 @@ def choose(engine: Engine, sockets: Sockets, choice: NextLayer) -> None:
     transparent = isinstance(context.layers[-1], modes.TransparentProxy)
     if transparent or isinstance(context.layers[-1], ConnectStream):
         readable = _REQUEST_LINE.match(sent) is not None
-        may_decrypt = not context.server.connected and (transparent or engine.decrypts(host))
+        may_decrypt = not context.server.connected and (transparent or engine.destinations.decrypts(host))
         if may_decrypt and _is_part_of_hello(sent):
             return
         if may_decrypt and (hello := _hello(sent)):
@@ -40,7 +40,7 @@ def choose(engine: Engine, sockets: Sockets, choice: NextLayer) -> None:
                 host = hello.sni.lower()
             # A client that offers only h2 speaks gRPC, and could not fall back to HTTP/1.1.
             speaks_http1 = not hello.alpn_protocols or any(alpn in HTTP1_ALPNS for alpn in hello.alpn_protocols)
-            readable = speaks_http1 and engine.decrypts(host)
+            readable = speaks_http1 and engine.destinations.decrypts(host)
         if not readable:
             choice.layer = tunnel(context, engine, sockets, host)
             return

@@ -40,7 +40,7 @@ def _option(name: str) -> str:
 
 
 def is_loaded() -> bool:
-    return ctx.master.addons.get(Script.name) is not None
+    return ctx.master.addons.get(GuardAddon.name) is not None
 
 
 def _settings() -> Settings:
@@ -53,7 +53,7 @@ def _settings() -> Settings:
         raise exceptions.OptionsError(str(error)) from None
 
 
-class Script:
+class GuardAddon:
     name = "unstall"
 
     def __init__(self, services: Services) -> None:
@@ -119,7 +119,7 @@ class Script:
                 started.set_result(None)
 
 
-class Drill:
+class DrillAddon:
     """Arms a drill in the guard's addon, unless `unstall_drill` has chosen a fault already."""
 
     def __init__(self, fault: str) -> None:

@@ -43,9 +43,13 @@ def by_head(engine: Engine, context: Context, request: http.Request) -> Handling
     return Handling.UPLOAD
 
 
-def by_body(request: http.Request, body: bytes) -> Handling:
+def by_body(engine: Engine, request: http.Request, body: bytes) -> Handling:
     headers = {name.lower(): value for name, value in request.headers.items()}
-    call = classify(request.method, request.path, headers, body)
+    try:
+        call = classify(request.method, request.path, headers, body)
+    except Exception as error:
+        engine.note("a bug in unstall left a request unclassified; it is passed on unread", error)
+        return Handling.PLAIN
     return Handling.GUARDED if call.generates or call.dialect.reader else Handling.PLAIN
 
 

@@ -21,7 +21,7 @@ class UnsureStream:
     def __init__(self, layer: RelayingLayer, replace: Callable[[Handling], Layer]) -> None:
         """`replace` makes the stream that takes this one's place."""
         self._client = layer.context.client
-        self._most = layer.engine.settings.max_request_size
+        self._engine = layer.engine
         self._replace = replace
         self._successor: Layer | None = None
         self._pieces: list[bytes] = []
@@ -38,11 +38,11 @@ class UnsureStream:
         elif isinstance(event, RequestData):
             self._pieces.append(event.data)
             self._size += len(event.data)
-            if self._size > self._most:
+            if self._size > self._engine.settings.max_request_size:
                 yield from self._hand_over(Handling.PLAIN)
         elif isinstance(event, RequestEndOfMessage):
             self._pieces = [b"".join(self._pieces)]
-            yield from self._hand_over(sorting.by_body(self._head.request, self._pieces[0]))
+            yield from self._hand_over(sorting.by_body(self._engine, self._head.request, self._pieces[0]))
             yield from self.handle_event(event)
         elif isinstance(event, RequestProtocolError):
             yield DropStream(event.stream_id)

@@ -18,7 +18,8 @@ class UploadStream(HttpStream):
         super().__init__(context, stream_id)
         self._streams_request = streams_request
         self._expect: str | None = None
-        self._ended_early = False
+        self.ended_early = False
+        """The response has ended, and the request had not."""
 
     def handle_event(self, event: events.Event) -> CommandGenerator[None]:
         if isinstance(event, RequestHeaders) and self._streams_request:
@@ -43,11 +44,11 @@ class UploadStream(HttpStream):
         """The stock stream keeps back a response's end until the request's, which after a 401 may never come."""
         yield from super().send_response(already_streamed)
         if self.client_state != self.state_done and self.server_state == self.state_done:
-            self._ended_early = True
+            self.ended_early = True
             yield SendHttp(ResponseEndOfMessage(self.stream_id), self.context.client)
 
     def flow_done(self) -> CommandGenerator[None]:
-        if self._ended_early:
+        if self.ended_early:
             self.flow.live = False
             yield DropStream(self.stream_id)
         else:

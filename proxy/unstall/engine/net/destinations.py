@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from fnmatch import translate
 
+from unstall.engine.net.distrust import Distrust
 from unstall.guard.policy.plan import Policy
 from unstall.guard.policy.providers import known_provider
 from unstall.settings.model import Settings
@@ -14,8 +15,11 @@ _PATIENT_KEEPALIVE = Keepalive(15, 5, 21)
 
 
 class Destinations:
-    def __init__(self, settings: Settings, policy: Policy, hosts: Iterable[str], *, standalone: bool) -> None:
+    def __init__(
+        self, settings: Settings, policy: Policy, hosts: Iterable[str], distrust: Distrust, *, standalone: bool
+    ) -> None:
         self._policy = policy
+        self._distrust = distrust
         self._standalone = standalone
         self._hosts = re.compile("|".join(map(translate, (*settings.guard_host, *hosts))) or "(?!)")
         self.patient_keepalive = settings.keepalive if "keepalive" in settings.sources else _PATIENT_KEEPALIVE
@@ -23,11 +27,19 @@ class Destinations:
 
     def is_named(self, host: str) -> bool:
         """Whether it is a provider's host, or one that the user asked us to guard."""
-        host = host.rstrip(".")
-        return known_provider(host) is not None or self._hosts.match(host) is not None
+        return self._is_users(host) or known_provider(host.rstrip(".")) is not None
+
+    def _is_users(self, host: str) -> bool:
+        return self._hosts.match(host.rstrip(".")) is not None
 
     def decrypts(self, host: str) -> bool:
-        return not self._standalone or self.is_named(host)
+        if not self._standalone or self._is_users(host):
+            return True
+        return self.is_named(host) and host not in self._distrust
+
+    def ca_refused(self, host: str, *, said_so: bool) -> None:
+        if self._standalone and self.is_named(host) and not self._is_users(host):
+            self._distrust.refused(host, said_so=said_so)
 
     def connect_limit(self, host: str) -> float:
         """For a tunnel."""

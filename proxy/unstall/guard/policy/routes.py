@@ -51,8 +51,14 @@ class Fallback:
         """The scheme, host and port that it sends this request to."""
         if self.to_url is None:
             return incoming.scheme, incoming.host, incoming.port
+        return urlsplit(self.to_url).scheme, *self.address
+
+    @property
+    def address(self) -> tuple[str, int]:
+        """The host and port of `to_url`."""
+        assert self.to_url
         url = urlsplit(self.to_url)
-        return url.scheme, url.hostname or "", url.port or _PORTS[url.scheme]
+        return url.hostname or "", url.port or _PORTS[url.scheme]
 
 
 @dataclass(frozen=True, slots=True)

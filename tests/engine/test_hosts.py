@@ -1,0 +1,112 @@
+"""The built-in hosts, and what happens when a client cannot use them through us."""
+
+import re
+import subprocess
+
+import httpx
+import pytest
+
+from tests.engine.helpers import connect, fetch
+from tests.support import needs
+from tests.support.proxy import wait_until
+from unstall.engine.net.distrust import Distrust
+from unstall.guard.policy.providers import KNOWN_HOSTS, known_provider
+from unstall.guard.shared.provider_names import MAX_UNKNOWN_HOSTS, ProviderNames
+from unstall.rehearsal.provider import Provider
+from unstall.rehearsal.replies import Reply
+
+WHOLE = Reply().body("chat")
+NODE_HANDSHAKES = """
+const http = require("http"), tls = require("tls"), [port, host, ca] = process.argv.slice(1);
+const shake = () => new Promise(done =>
+  http.request({port, host: "127.0.0.1", method: "CONNECT", path: host + ":443"}).on("connect", (_, socket) => {
+    const secure = tls.connect({socket, servername: host, ca: require("fs").readFileSync(ca)}, () => secure.destroy());
+    secure.on("error", () => {}).on("close", () => setTimeout(done, 200, secure.authorized));
+  }).end());
+(async () => { for (let n = 0; n < 20; n++) if (await shake()) return console.log("trusted") })();
+"""
+
+
+@pytest.mark.parametrize(
+    ("host", "name"),
+    [
+        ("api.z.ai", "zai"),
+        ("api.moonshot.cn", "moonshot"),
+        ("api.kimi.com", "kimi"),
+        ("dashscope-intl.aliyuncs.com", "alibaba"),
+        ("router.huggingface.co", "huggingface"),
+        ("mine.cognitiveservices.azure.com", "azure"),
+        ("api.enterprise.githubcopilot.com", "copilot"),
+        ("copilot-api.acme.ghe.com", "copilot"),
+        ("huggingface.co", None),
+        ("api.cloudflare.com", None),
+        ("acme.ghe.com", None),
+        ("inference.tinfoil.sh", None),
+    ],
+)
+def test_a_providers_api_host_is_known_and_its_other_hosts_are_not(host, name):
+    assert known_provider(host) == name
+
+
+def test_each_host_of_the_table_has_one_short_name_and_the_label_is_bounded():
+    names = ProviderNames()
+    labels = {names.name(f"host{number}.test", 443) for number in range(500)}
+    for name, globs in KNOWN_HOSTS.items():
+        assert re.fullmatch(r"[a-z0-9-]{2,15}", name)
+        for filling in ("a", "b"):
+            assert {names.name(glob.replace("*", filling), 443) for glob in globs} == {name}
+    assert len(labels) == MAX_UNKNOWN_HOSTS + 1
+
+
+def test_a_built_in_host_is_tunnelled_once_a_client_refuses_our_ca(netns, start_proxy):
+    hosts = ["api.z.ai", "api.kimi.com", "api.cerebras.ai"]
+    netns.map_hosts(*hosts)
+    with Provider(port=443, names=hosts) as fake:
+        proxy = start_proxy("--upstream-ca", fake.ca_file)
+        with proxy.client(verify=fake.client_context()) as own_roots, proxy.client() as trusting:
+            with pytest.raises(httpx.ConnectError):
+                fetch(own_roots, "https://api.z.ai")
+            assert "--guard-host api.z.ai" in wait_until(lambda: proxy.events("unguarded"))[0]["message"]
+            assert fetch(own_roots, "https://api.z.ai").body == WHOLE
+            assert fetch(trusting, "https://api.cerebras.ai").body == WHOLE
+        node = [needs.program("node"), "-e", NODE_HANDSHAKES, str(proxy.port), "api.kimi.com", fake.ca_file]
+        assert subprocess.check_output(node, env={}, text=True, timeout=90) == "trusted\n"
+    assert proxy.metric("unstall_requests_total") == proxy.metric("unstall_requests_total", provider="cerebras") == 1
+
+
+def test_a_client_that_only_hangs_up_now_and_then_has_not_refused_our_ca():
+    distrust = Distrust()
+    for _ in range(3):
+        distrust.refused("a.test", said_so=False)
+        assert "a.test" not in distrust
+        distrust.accepted("a.test")
+    for _ in range(2):
+        distrust.refused("a.test", said_so=False)
+    distrust.accepted("a.test")
+    assert "a.test" in distrust
+
+
+def test_an_outage_fails_the_connect_and_is_reported_until_it_is_over(provider, start_proxy):
+    proxy = start_proxy()
+    target = f"127.0.0.1:{provider.port}"
+    headers = {"user-agent": "opencode/1", "x-session-id": "ses_1"}
+    with proxy.client() as client:
+        with provider.down():
+            with pytest.raises(httpx.ReadError):
+                client.get(f"{provider.url}/v1/models")
+            assert connect(proxy, target)[1].startswith(b"HTTP/1.1 200")
+            assert fetch(client, provider.url, headers=headers).status is None
+            head = connect(proxy, target)[1]
+            assert (head[9:12], b"retry-after" in head) == (b"502", False)
+            wait_until(lambda: [row["session"] for row in proxy.api("/api/history")].count("ses_1") == 2)
+            assert proxy.metric("unstall_stalls_total", kind="connect") == 3
+        assert fetch(client, provider.url, headers=headers).body == WHOLE
+        with provider.down():
+            assert connect(proxy, target)[1].startswith(b"HTTP/1.1 200")
+
+
+def test_a_proxy_that_waits_for_the_provider_keeps_taking_requests(provider, start_proxy):
+    proxy = start_proxy("--wait-for-provider", "0.2s")
+    with proxy.client() as client, provider.down():
+        assert fetch(client, provider.url).status is None
+        assert connect(proxy, f"127.0.0.1:{provider.port}")[1].startswith(b"HTTP/1.1 200")
