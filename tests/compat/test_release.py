@@ -94,6 +94,7 @@ def test_its_addon_scripts_run_from_wherever_a_user_copied_them(tmp_path, provid
         command += ["-s", shutil.copy(RELEASED / script, tmp_path)]
     options = {"confdir": tmp_path, "ssl_verify_upstream_trusted_ca": provider.ca_file, "unstall_drill": "cut"}
     options |= {"unstall_admin": "127.0.0.1:0", "unstall_log_format": "json", "unstall_hold": "all"}
+    options["unstall_guard_host"] = "127.0.0.1"
     for name, value in options.items():
         command += ["--set", f"{name}={value}"]
     log = tmp_path / "log"

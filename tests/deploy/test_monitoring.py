@@ -29,6 +29,16 @@ CONFIG = """
 model = "patient"
 idle_timeout = 120
 
+[[override]]
+model = "hedged"
+idle_timeout = 120
+progress_timeout = 120
+hedge_after = 1
+
+[[fallback]]
+model = "busy"
+to_model = "spare"
+
 [[client]]
 name = "hasty"
 user_agent = "hasty*"
@@ -105,6 +115,10 @@ def cause_every_fault(proxy, provider, network):
     for reply in (Reply(), Reply("cut", at="content"), Reply(error="rate_limit")):
         provider.queue(reply)
         ask(proxy)
+    provider.queue(Reply("silence", at="preamble"))
+    ask(proxy, "hedged")
+    provider.queue(Reply(error="overloaded"))
+    ask(proxy, "busy")
     provider.queue(Reply("silence", at="content"))
     ask(proxy, "patient", headers={"user-agent": "hasty"}, timeout=httpx.Timeout(60, read=3))
     wait_until(lambda: not proxy.api("/api/flows"))
@@ -131,7 +145,7 @@ def test_every_query_returns_data_after_each_fault(netns, real_hosts, start_prox
     needs.nftables()
     netns.map_hosts("unstall")
     (tmp_path / "config.toml").write_text(CONFIG)
-    limits = ["--idle-timeout", "2", "--progress-timeout", "4", "--keepalive", "1,1,2"]
+    limits = ["--idle-timeout", "2", "--progress-timeout", "4", "--keepalive", "1,1,2", "--hedge-after", "off"]
     # Each stall is a notification that cannot be delivered.
     failing = ["--notify-on", "stall", "--notify-command", "false", "--notify-give-up", "1"]
     proxy = start_proxy("--admin", "127.0.0.1:8878", "--config", tmp_path / "config.toml", *limits, *failing)
@@ -145,6 +159,9 @@ def test_every_query_returns_data_after_each_fault(netns, real_hosts, start_prox
         cause_every_fault(proxy, real_hosts, netns)
         promtool("check", "metrics", text=httpx.get(proxy.admin_url + "/metrics", trust_env=False).text)
         assert_all_return_data(f'unstall_stalls_total{{kind="{kind}"}} > 0' for kind in Kind)
+        assert proxy.metric("unstall_hedges_total", result="won") == 1
+        assert proxy.metric("unstall_fallbacks_total", result="ok") == 1
+        assert proxy.metric("unstall_abandoned_tokens_total", direction="input") > 0
 
         panels = [target["expr"] for panel in DASHBOARD["panels"] for target in panel["targets"]]
         assert_all_return_data([*panels, *(rule["record"] for rule in RULES if "record" in rule)])

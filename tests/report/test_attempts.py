@@ -106,6 +106,11 @@ def test_a_ticket_reads_the_same_through_the_api(tmp_path, history):
         assert history("a/b?", "--admin", str(stage.address)).exit_code == 1
 
 
+def test_a_retry_that_got_a_kept_answer_shows_no_attempt(tmp_path, history):
+    record(tmp_path, [finished(request(id="kept"), "rescued", attempts=0, from_standby=True)])
+    assert history("kept").stdout.endswith("it got the answer that an earlier request's hedge had kept\n")
+
+
 def test_an_unknown_id_and_an_id_with_a_filter_are_explained(tmp_path, history):
     record(tmp_path, whole())
     missing = history("nope")

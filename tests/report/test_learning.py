@@ -1,13 +1,18 @@
 """What the guard is taught from the history, and when the database is left alone."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
 
 from tests.report.homes import record, reporting_in, until
 from tests.report.making import ScriptedLive, attempt, finished, hedged, request, route, whole
-from unstall.guard.shared.waits import MAX_SAMPLES
+from unstall.guard.shared.waits import MAX_SAMPLES, MIN_SAMPLES
 from unstall.records.lifecycle import Gap
 from unstall.records.views import Sample, WaitKey
 from unstall.records.vocabulary import Wait
+from unstall.rehearsal.replies import Reply
+from unstall.rehearsal.requests import sample
 from unstall.report.database import Database
 from unstall.report.history import learning
 
@@ -96,3 +101,28 @@ def test_an_idle_proxy_with_no_target_leaves_the_database_alone(tmp_path, monkey
 
     assert asyncio.run(uses_in_a_day()) == 0
     assert asyncio.run(uses_in_a_day(notify_command="true")) > 0
+
+
+def test_a_real_proxys_first_request_is_hedged_by_what_an_earlier_proxy_learned(real_hosts, start_proxy):
+    def post(client, model):
+        asked = sample("anthropic", model=model)
+        client.post(f"https://api.anthropic.com{asked.target}", json=asked.json)
+
+    earlier = start_proxy()
+    with earlier.client() as client:
+        for _ in range(MIN_SAMPLES):
+            post(client, "known")
+    earlier.stop()
+
+    real_hosts.default = Reply("silence", at="preamble")
+    proxy = start_proxy("--home", earlier.home)
+    with proxy.client() as client, ThreadPoolExecutor(2) as pool:
+        try:
+            for model in ("known", "new"):
+                pool.submit(post, client, model)
+            real_hosts.wait_for_requests(MIN_SAMPLES + 2)
+            flows = proxy.api("/api/flows")
+        finally:
+            proxy.stop()
+    hedged_at = {flow["model"]: flow["hedge_in_seconds"] + flow["since_progress_seconds"] for flow in flows}
+    assert hedged_at == pytest.approx({"known": 10, "new": 45}, abs=0.5)

@@ -4,7 +4,7 @@ import logging
 
 import pytest
 
-from tests.report.making import finished, hedged, request, route
+from tests.report.making import attempt, finished, hedged, request, route
 from unstall.dialects.base import Category
 from unstall.records.lifecycle import FellBack, HedgeBegan, HedgeEnded, Retrying
 from unstall.records.vocabulary import HedgeResult, Wait
@@ -14,11 +14,12 @@ from unstall.report.log_lines import LogLines
 @pytest.fixture
 def said(caplog):
     caplog.set_level(logging.INFO)
+    lines = LogLines()
 
     def say(*records):
         caplog.clear()
         for record in records:
-            LogLines().on_record(record)
+            lines.on_record(record)
         return [(line.event, line.getMessage().rpartition(" [")[0]) for line in caplog.records]
 
     return say
@@ -30,9 +31,15 @@ def test_it_says_who_won_a_hedge(said):
         began,
         ("stall", "stall (overtaken): silent for 12s; closed attempt 1"),
         ("hedge_ended", "hedge won: its answer takes the place of the quiet attempt's, whose limit had 288s to run"),
-        ("rescued", "rescued: one of 2 attempts gave the whole answer, 0.0s after the request"),
+        ("rescued", "rescued: attempt 2 gave the whole answer, 0.0s after the request"),
     ]
     assert said(*hedged(request(), "lost")) == [began, ("hedge_ended", "hedge lost: it was not needed, and is closed")]
+
+
+def test_a_replay_that_beats_its_own_hedge_is_the_one_that_is_named(said):
+    made = request()
+    ends = [attempt(made, 3, "hedge", "dropped"), attempt(made, 2, "replay"), finished(made, "rescued", attempts=3)]
+    assert said(*ends) == [("rescued", "rescued: attempt 2 gave the whole answer, 0.0s after the request")]
 
 
 def test_every_wait_and_every_result_has_its_own_words(said):
@@ -54,7 +61,7 @@ def test_a_retry_has_its_cause_and_its_delay(said):
     limited = Retrying(request=request(), at=0, category=Category.RATE_LIMIT, status=429, delay_seconds=20)
     assert said(limited, Retrying(request=request(), at=0, category=Category.STALL, delay_seconds=1)) == [
         ("retrying", "retrying (rate_limit): status 429; the next try is in 20s"),
-        ("retrying", "retrying (stall): no connection; the next try is in 1.0s"),
+        ("retrying", "retrying (stall): no connection, or no answer on it; the next try is in 1.0s"),
     ]
 
 

@@ -13,6 +13,8 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Status
 from tests.report.homes import record, reporting_in
 from tests.report.making import hedged, request, whole
 from unstall.rehearsal.provider import Provider
+from unstall.rehearsal.replies import Reply
+from unstall.rehearsal.requests import sample
 from unstall.rehearsal.script import Head, Script
 from unstall.report.traces import export
 
@@ -138,3 +140,23 @@ def test_a_collector_that_refuses_is_said_once(tmp_path, collector, monkeypatch,
     monkeypatch.setenv("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", "1")
     record(tmp_path, [*whole(), *whole()])
     assert (len(collector.requests), caplog.text.count("traces are being lost")) == (2, 1)
+
+
+def test_a_real_replay_is_traced_and_stored_with_no_secret(collector, provider, start_proxy):
+    proxy = start_proxy(env={"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url, "OTEL_BSP_SCHEDULE_DELAY": "50"})
+    provider.queue(Reply("cut", at="preamble", id="stuck"), Reply(id="fine"))
+    asked = sample("anthropic")
+    body = asked.json | {"messages": [{"role": "user", "content": "PLANTED"}]}
+    headers = {"traceparent": f"00-{TRACE}-{PARENT}-01", "x-api-key": "PLANTED"}
+    with proxy.client() as client:
+        client.post(f"{provider.url}/v1/messages?key=PLANTED", json=body, headers=headers).raise_for_status()
+    collector.wait_until(lambda: len(spans(collector)) == 3)
+    cut, replay, call = spans(collector)
+    assert {span.trace_id.hex() for span in (cut, replay, call)} == {TRACE}
+    assert (attributes(cut)["error.type"], attributes(call)["url.path"]) == ("cut", "/v1/messages")
+    assert "content" in [event.name for event in replay.events]
+
+    detail = proxy.api(f"/api/history/{attributes(call)['unstall.request.id']}")
+    assert [each["peer"] for each in detail["attempts"]] == [f"127.0.0.1:{provider.port}"] * 2
+    assert [each["provider_request_id"] for each in detail["attempts"]] == ["req_stuck", "req_fine"]
+    assert "PLANTED" not in f"{detail} {[each.body for each in collector.requests]}"

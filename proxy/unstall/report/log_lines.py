@@ -4,6 +4,7 @@ import logging
 
 from unstall.dialects.base import Category
 from unstall.records.lifecycle import (
+    AttemptEnded,
     CaRejected,
     Destination,
     FellBack,
@@ -15,7 +16,7 @@ from unstall.records.lifecycle import (
     Retrying,
     Stalled,
 )
-from unstall.records.vocabulary import HedgeResult, Kind, Outcome, Remedy, Wait
+from unstall.records.vocabulary import AttemptResult, HedgeResult, Kind, Outcome, Remedy, Wait
 from unstall.report.status import Change, ModelChanged
 from unstall.report.store import MAX_NAMES
 from unstall.report.text import duration
@@ -51,6 +52,8 @@ _HEDGE_RESULTS = {
 class LogLines:
     def __init__(self) -> None:
         self._rejected: set[str] = set()
+        self._delivered: dict[str, int] = {}
+        """By request id. With a hedge, the last attempt to start need not be the one that answers."""
 
     def on_record(self, record: Record) -> None:
         match record:
@@ -64,8 +67,10 @@ class LogLines:
                 _retrying(record)
             case FellBack():
                 _fell_back(record)
+            case AttemptEnded(result=AttemptResult.DELIVERED):
+                self._delivered[record.request.id] = record.number
             case Finished():
-                _finished(record)
+                _finished(record, self._delivered.pop(record.request.id, record.attempts))
             case CaRejected(host=host) if host not in self._rejected and len(self._rejected) < MAX_NAMES:
                 self._rejected.add(host)
                 logger.warning(
@@ -137,7 +142,7 @@ def _hedge_ended(hedge: HedgeEnded) -> None:
 
 
 def _retrying(retry: Retrying) -> None:
-    cause = "no connection"
+    cause = "no connection, or no answer on it"
     if retry.category is not Category.STALL:
         cause = _facts(retry.status, retry.error_code)
     _say(
@@ -157,21 +162,18 @@ def _fell_back(switch: FellBack) -> None:
     _say(logging.WARNING, "fallback", switch.request, words, reason=switch.reason, **_fallback_fields(switch.route))
 
 
-def _finished(finished: Finished) -> None:
+def _finished(finished: Finished, answerer: int) -> None:
     request = finished.request
     # Package managers and agents look for optional things all the time.
     looked_for_something = finished.status == 404 and not request.model and not request.generates
     if finished.outcome is Outcome.PROVIDER_ERROR and not looked_for_something:
         _provider_error(finished)
-    if finished.outcome is Outcome.RESCUED:
-        took = duration(finished.duration_seconds)
-        # With a hedge, the last attempt to start need not be the one that answered.
-        answerer = f"one of {finished.attempts} attempts" if finished.hedges else f"attempt {finished.attempts}"
-        words = f"rescued: {answerer} gave the whole answer, {took} after the request"
-        if not finished.from_standby:
-            _say(logging.INFO, "rescued", request, words, attempts=finished.attempts)
     if finished.from_standby:
         _say(logging.INFO, "standby_used", request, "standby: the client's retry got the answer that a hedge had kept")
+    elif finished.outcome is Outcome.RESCUED:
+        took = duration(finished.duration_seconds)
+        words = f"rescued: attempt {answerer} gave the whole answer, {took} after the request"
+        _say(logging.INFO, "rescued", request, words, attempts=finished.attempts)
     if finished.fallback and finished.outcome in (Outcome.OK, Outcome.RESCUED):
         words = f"fallback: {_named(finished.fallback)} gave the answer"
         _say(logging.WARNING, "fallback_answered", request, words, **_fallback_fields(finished.fallback))

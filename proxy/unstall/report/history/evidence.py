@@ -16,8 +16,10 @@ def text(detail: Detail) -> str:
     sections = [_section(f"Request {detail.request.id}", _request(detail))]
     for attempt in detail.attempts:
         sections.append(_section(f"Attempt {attempt.number} ({attempt.cause})", _attempt(attempt)))
-    if not detail.attempts:
-        sections.append(_section("No attempt is on record; the last one gave", _response(detail.request)))
+    if detail.request.attempts and not detail.attempts:
+        sections.append(
+            _section("An older release wrote this, and kept only the last attempt", _response(detail.request))
+        )
     return "\n\n".join(sections)
 
 
