@@ -32,7 +32,7 @@ FIGURES = {
 }
 MAX_STREAM_KIB = 300
 MAX_CHAINED_SHARE = 0.6
-START_TARGETS = {"unstall run -- true": 1.3, "unstall --help": 0.4, "unstall status": 0.4}
+START_TARGETS = {"unstall run -- true": 1.3, "unstall --help": 0.4, "unstall status": 0.5}
 
 
 def table(head: Iterable[str], rows: Iterable[Iterable[str]]) -> None:

@@ -1,6 +1,8 @@
-"""Headless Chromium."""
+"""Headless Chromium, and ways around the page."""
 
 from contextlib import contextmanager
+
+from playwright.sync_api import expect, sync_playwright
 
 from tests.support import needs
 
@@ -10,8 +12,6 @@ HURRY = "{ const wait = setTimeout; setTimeout = (action, ms) => wait(action, ms
 
 @contextmanager
 def chromium():
-    from playwright.sync_api import expect, sync_playwright
-
     program = needs.program("chromium")
     expect.set_options(timeout=30_000)
     with (
@@ -31,3 +31,16 @@ def watched_page(browser):
         context.add_init_script(HURRY)
         yield context.new_page()
     assert problems == []
+
+
+def visit(page, stage):
+    page.goto(f"http://{stage.address}/")
+    expect(page.locator("#link")).to_contain_text("Live")
+
+
+def row_of(page, flow_id):
+    return page.locator(".flow", has=page.get_by_label(f"Kill flow {flow_id}", exact=True))
+
+
+def flow_ids(page):
+    return page.locator("#flows [data-slot=id]")

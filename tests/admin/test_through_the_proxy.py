@@ -1,5 +1,6 @@
 """What the reports say of real traffic through a real proxy."""
 
+import re
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -120,11 +121,16 @@ def test_the_pages_button_rescues_a_real_stream_whose_model_is_markup(provider, 
     proxy = start_proxy()
     model = "<img src=x onerror=alert(1)>"
     page.goto(proxy.admin_url)
-    provider.queue(Reply("silence", at="preamble"))
+    provider.queue(Reply("silence", at="preamble"), Reply(gate=(gate := Gate())))
     answer = pool.submit(call, proxy, provider, model=model)
     provider.wait_for_requests(1)
     expect(page.locator("#flows")).to_contain_text(model)
     page.get_by_label("Kill flow").click()
+    gate.wait_reached(1)
+    [replayed] = proxy.api("/api/flows")
+    late = httpx.post(f"{proxy.admin_url}/api/flows/{replayed['id']}/kill?attempt=1", trust_env=False, timeout=30)
+    assert late.status_code == 409
+    gate.open()
     assert "message_stop" in answer.result(60)
     expect(page.get_by_role("status")).to_have_text("Killed attempt 1. The agent got a whole answer.")
     expect(page.locator("#stalls summary")).to_contain_text(f"manual {model}")
@@ -202,3 +208,30 @@ def test_a_planted_key_query_prompt_and_answer_reach_no_output_and_no_file(provi
     assert all(b"claude-code" in files[name] for name in ("unstall.db", "serve.log", "events"))
     assert [name for name, content in files.items() if secret.lower().encode() in content.lower()] == []
     assert [output for output in outputs if secret.lower() in output.lower()] == []
+
+
+def test_a_real_hedge_shows_in_flows_in_status_and_on_the_page(provider, start_proxy, pool, page):
+    proxy = start_proxy("--hedge-after", "0.5", "--hold", "all")
+    provider.queue(Reply("silence", at="preamble"), Reply(gate=(gate := Gate())))
+    page.goto(proxy.admin_url)
+    answer = pool.submit(call, proxy, provider, CLAUDE)
+    expect(page.locator(".attempts b")).to_have_text(["Attempt 1, first", "Attempt 2, hedge"])
+    assert "attempt 2 (hedge)" in unstall(proxy.home, "flows").stdout
+    assert [(row["state"], row["cause"]) for row in listed(proxy.home, "status")] == [("retrying", "hedge")]
+
+    gate.open()
+    assert "message_stop" in answer.result(60)
+    page.locator("#stalls summary", has_text="hedge won").click()
+    expect(page.locator(".lanes b")).to_have_text(["overtaken", "won"])
+    expect(page.locator("#agents [data-slot=state]")).to_have_text("idle")
+
+
+def test_status_shows_a_real_outage_and_then_the_fallback_that_answered(provider, start_proxy, pool, tmp_path):
+    (tmp_path / "config.toml").write_text('[[fallback]]\nmodel = "big"\nto_model = "spare"\n')
+    proxy = start_proxy("--wait-for-provider", "10m", "--config", tmp_path / "config.toml")
+    provider.default = lambda asked: Reply() if asked.json["model"] == "spare" else Reply(error="overloaded")
+    assert "message_stop" in call(proxy, provider, CLAUDE, model="big")
+    wait_until(lambda: "last answered by the fallback spare at 127.0.0.1" in unstall(proxy.home, "status").stdout)
+
+    pool.submit(call, proxy, provider, CLAUDE, model="small")
+    wait_until(lambda: re.search(r"retrying .*\n  overloaded; next try in \d", unstall(proxy.home, "status").stdout))
