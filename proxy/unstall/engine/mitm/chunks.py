@@ -7,6 +7,9 @@ import h11
 from h11._readers import ChunkedReader
 
 _CHUNK_HEAD = re.compile(rb"([0-9a-fA-F]{1,6})\r\n").match
+_CHUNK_END = b"\r\n"
+# The readers of dialects are quickest on pieces up to this size.
+_MAX_JOINED_BYTES = 16384
 
 
 def whole_chunks(data: bytes) -> tuple[bytes, int]:
@@ -16,7 +19,7 @@ def whole_chunks(data: bytes) -> tuple[bytes, int]:
     while head := _CHUNK_HEAD(data, at):
         start = head.end()
         end = start + int(head[1], 16)
-        if end == start or data[end : end + 2] != b"\r\n":
+        if end == start or data[end : end + 2] != _CHUNK_END:
             break
         payloads.append(data[start:end])
         at = end + 2
@@ -29,8 +32,12 @@ class JoinedChunks(ChunkedReader):
         return not (self._bytes_in_chunk or self._bytes_to_discard or self._reading_trailer)
 
     def __call__(self, buf: Any) -> h11.Data | h11.EndOfMessage | None:
+        if self._bytes_to_discard == _CHUNK_END and buf._data.startswith(_CHUNK_END):
+            # h11 would take it together with the next chunk, and so never stand between two.
+            buf.maybe_extract_at_most(len(_CHUNK_END))
+            self._bytes_to_discard = b""
         if self.between_chunks:
-            payload, size = whole_chunks(bytes(buf))
+            payload, size = whole_chunks(bytes(buf._data[:_MAX_JOINED_BYTES]))
             if size:
                 buf.maybe_extract_at_most(size)
                 return h11.Data(payload)
