@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from unstall import allocator
 from unstall.admin.server import serving
 from unstall.ca import authority
 from unstall.engine.mitm import internals
@@ -56,6 +57,7 @@ async def running(
     from unstall.engine.mitm.host import hosting
     from unstall.engine.net.chain import Chain
 
+    allocator.return_large_blocks()
     chain = Chain(settings.upstream_proxy, environ)
     engine = Engine(settings, chain=chain, hosts=gateway_hosts(environ), standalone=True)
     ca = authority.ensure(settings, environ)

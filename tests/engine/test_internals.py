@@ -85,12 +85,12 @@ def test_a_new_use_of_a_private_name_would_be_found():
 from mitmproxy.proxy.layers.http._http2 import Http2Server
 class Ours(HttpStream):
     def check_killed(self):
-        self._mine = self.request_body_buf, transport._sock, getattr(x, "_eof")
+        self._mine = self.response_body_buf, transport._sock, getattr(x, "_eof")
 """
     assert unchecked(source) == {
         "Http2Server",
         "check_killed",
-        "request_body_buf",
+        "response_body_buf",
         "_sock",
         "_eof",
     }

@@ -17,7 +17,7 @@ from mitmproxy.proxy.layers.http import (
 
 from unstall.engine.mitm import messages
 from unstall.engine.mitm.relaying import RelayingLayer
-from unstall.engine.mitm.upstream import Upstream
+from unstall.engine.mitm.upstream import SLICE_BYTES, Upstream
 from unstall.engine.net import tcp
 from unstall.engine.relay.ports import ForClient
 from unstall.guard.actions import Abort, End, Mark, Respond, Send, SendHead, SendOwnHead
@@ -73,8 +73,9 @@ class Downstream:
         flow = self._stream.flow
         match action:
             case Send():
-                if data := b"".join(action.pieces):
-                    yield ResponseData(stream_id, data)
+                data = b"".join(action.pieces)
+                for start in range(0, len(data), SLICE_BYTES):
+                    yield ResponseData(stream_id, data[start : start + SLICE_BYTES])
             case SendHead():
                 yield self._passed_head(action)
             case SendOwnHead():

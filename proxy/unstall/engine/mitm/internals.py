@@ -38,8 +38,8 @@ _NAMES = {
     f"{_HTTP}:HttpLayer": """command_sources connections event_to_child make_stream mode streams
         waiting_for_establishment""",
     f"{_HTTP}:HttpStream": """child_layer client_state flow flow_done handle_connect_finish handle_connect_regular
-        handle_protocol_error make_server_connection passthrough send_response server_state start_request_stream
-        state_done state_errored state_stream_response_body stream_id""",
+        handle_protocol_error make_server_connection passthrough request_body_buf send_response server_state
+        start_request_stream state_done state_errored state_stream_response_body stream_id""",
     f"{_HTTP}._upstream_proxy:HttpUpstreamProxy": "make tunnel_connection",
 }
 PRIVATE_NAMES = {place: names.split() for place, names in _NAMES.items()}

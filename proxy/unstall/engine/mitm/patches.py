@@ -7,17 +7,20 @@ The behaviour described is that of mitmproxy 12.2.3. Subclasses are not patches:
 from __future__ import annotations
 
 import asyncio
+import io
 import sys
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from functools import partial
 from importlib import util
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from mitmproxy.connection import Connection
 from mitmproxy.proxy import server
 from mitmproxy.proxy.layers import http
+from mitmproxy.proxy.layers.websocket import WebsocketConnection
+from wsproto.events import Event
 
 from unstall.engine.net import dialing
 from unstall.engine.net.pacing import Pacer
@@ -90,3 +93,35 @@ def use_endpoint[E: http.Http1Client](layer: http.HttpLayer, conn: Connection, k
     holder.child_layer = endpoint
     cast(Any, holder)._handle_event = endpoint.handle_event
     return endpoint, False
+
+
+class _GrowingBody:
+    def __init__(self) -> None:
+        self.clear()
+
+    def __iadd__(self, data: bytes) -> Self:
+        self._body.write(data)
+        return self
+
+    def __len__(self) -> int:
+        return self._body.tell()
+
+    def __bytes__(self) -> bytes:
+        return self._body.getvalue()  # CPython hands over its buffer here, with no copy.
+
+    def clear(self) -> None:
+        self._body = io.BytesIO()
+
+
+def gather_in_place(stream: http.HttpStream) -> None:
+    """`HttpStream` keeps a request's pieces in a list and joins them, which takes twice the body's memory."""
+    stream.request_body_buf = _GrowingBody()  # type: ignore[assignment]
+
+
+def screen_events(socket: WebsocketConnection, screen: Callable[[Event], Event]) -> None:
+    """`WebsocketLayer` tells the client of a dead upstream with close code 1000, which means success.
+
+    No hook runs before it does, so each event for this side passes through `screen`.
+    """
+    send = socket.send2
+    socket.send2 = lambda event: send(screen(event))  # type: ignore[method-assign]

@@ -20,7 +20,7 @@ from mitmproxy.proxy.layers.http import (
 )
 from mitmproxy.proxy.layers.websocket import WebsocketMessageHook, WebsocketStartHook
 
-from unstall.engine.mitm import fast_lane, messages
+from unstall.engine.mitm import fast_lane, messages, patches
 from unstall.engine.mitm.downstream import Downstream
 from unstall.engine.mitm.relaying import RelayingLayer
 from unstall.engine.mitm.upstream import Upstream
@@ -41,6 +41,7 @@ class GuardedStream:
     def __init__(self, layer: RelayingLayer, stream: HttpStream) -> None:
         self.layer = layer
         self.stream = stream
+        patches.gather_in_place(stream)
         self._downstream = Downstream(layer, stream)
         self._relay: Relay | None = None
         self._upstreams: dict[int, Upstream] = {}

@@ -28,8 +28,8 @@ from unstall.guard.actions import Open
 from unstall.records.views import Tcp
 from unstall.settings.values import Address, Keepalive
 
-# Written in one go, a body would be copied whole into OpenSSL's buffer, and again into the transport's.
-_SLICE_BYTES = 64 << 10
+# Written in one go, a body would be copied whole into OpenSSL's buffer, which never shrinks.
+SLICE_BYTES = 64 << 10
 
 
 class Upstream:
@@ -110,7 +110,7 @@ class Upstream:
         part.stream_id = self.stream_id
         if isinstance(part, RequestData):
             start = self._sent_of_part
-            self._sent_of_part += _SLICE_BYTES
+            self._sent_of_part += SLICE_BYTES
             more = self._sent_of_part < len(part.data)
             part.data = part.data[start : self._sent_of_part]
             if more:

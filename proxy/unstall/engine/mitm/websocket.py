@@ -4,7 +4,7 @@ import logging
 from collections import deque
 from collections.abc import Callable
 
-from mitmproxy.proxy import commands, events
+from mitmproxy.proxy import events
 from mitmproxy.proxy.layer import CommandGenerator
 from mitmproxy.proxy.layers.http import HttpEvent, HttpStream, ResponseData, ResponseEndOfMessage, SendHttp
 from mitmproxy.proxy.layers.websocket import WebsocketLayer
@@ -13,7 +13,7 @@ from wsproto.events import CloseConnection, Event, TextMessage
 
 from unstall.dialects.base import Call
 from unstall.dialects.classify import is_responses_socket
-from unstall.engine.mitm import messages
+from unstall.engine.mitm import messages, patches
 from unstall.engine.mitm.downstream import mark
 from unstall.engine.mitm.relaying import RelayingLayer
 from unstall.engine.mitm.upstream import Upstream
@@ -71,18 +71,10 @@ class GuardedSocket:
         self._turns.client_left()
 
     def start(self) -> None:
-        """mitmproxy tells the client of a dead upstream with close code 1000, which means success."""
         stock = self._stream.child_layer
         assert isinstance(stock, WebsocketLayer)
         self._stock = stock
-        send = stock.client_ws.send2
-
-        def send_checked(event: Event) -> commands.SendData:
-            if isinstance(event, CloseConnection):
-                event = self._close_for_client(event)
-            return send(event)
-
-        stock.client_ws.send2 = send_checked  # type: ignore[method-assign]
+        patches.screen_events(stock.client_ws, self._screen)
 
     def heard(self, event: HttpEvent) -> None:
         """Any frame shows that the path is alive, a ping too."""
@@ -140,6 +132,9 @@ class GuardedSocket:
             if self._stock and self._stock.client_ws.state is ConnectionState.OPEN:
                 frame = self._stock.client_ws.send(TextMessage(piece.decode(errors="replace")))
                 yield SendHttp(ResponseData(self._stream.stream_id, frame), self._flow.client_conn)
+
+    def _screen(self, event: Event) -> Event:
+        return self._close_for_client(event) if isinstance(event, CloseConnection) else event
 
     def _close_for_client(self, close: CloseConnection) -> CloseConnection:
         assert self._flow.websocket
