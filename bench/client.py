@@ -27,7 +27,7 @@ FINISH = b'data: {"choices":[{"index":0,"delta":{},"finish_reason":"stop"}]}\n\n
 
 
 @dataclass
-class Answer:
+class Received:
     status: int | None = None
     body: bytearray = field(default_factory=bytearray)
     whole: bool = False
@@ -43,15 +43,15 @@ def _event_lines(body: bytes) -> list[bytes]:
     return [line for line in body.split(b"\n") if line[:1] not in (b"", b":")]
 
 
-class Connection:
+class HttpConnection:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader, self._writer = reader, writer
 
-    async def post(self, body: bytes, name: object = 0, on_chunk: Callable[[bytes], None] | None = None) -> Answer:
+    async def post(self, body: bytes, name: object = 0, on_chunk: Callable[[bytes], None] | None = None) -> Received:
         """`name` reaches the provider and unstall's log as the conversation's id. `on_chunk` takes the body."""
         head = f"POST /v1/chat/completions HTTP/1.1\r\nhost: localhost\r\nx-session-id: {name}\r\n"
         self._writer.write(f"{head}content-length: {len(body)}\r\n\r\n".encode() + body)
-        answer = Answer()
+        answer = Received()
         try:
             await self._read(answer, on_chunk or answer.body.extend)
         except (asyncio.IncompleteReadError, OSError):
@@ -59,7 +59,7 @@ class Connection:
         answer.ended_at = time.time()
         return answer
 
-    async def _read(self, answer: Answer, take: Callable[[bytes], None]) -> None:
+    async def _read(self, answer: Received, take: Callable[[bytes], None]) -> None:
         head = (await self._reader.readuntil(b"\r\n\r\n")).lower()
         answer.status = int(head[9:12])
         if b"transfer-encoding: chunked" in head:
@@ -72,21 +72,21 @@ class Connection:
 
 
 @asynccontextmanager
-async def connected(peer: Peer) -> AsyncIterator[Connection]:
+async def connected(peer: Peer) -> AsyncIterator[HttpConnection]:
     reader, writer = await asyncio.open_connection("127.0.0.1", peer.port)
     try:
         if peer.tunnels:
             writer.write(f"CONNECT {peer.host}:{peer.provider.port} HTTP/1.1\r\n\r\n".encode())
             await reader.readuntil(b"\r\n\r\n")
         await writer.start_tls(peer.context, server_hostname=peer.host)
-        yield Connection(reader, writer)
+        yield HttpConnection(reader, writer)
     finally:
         writer.transport.abort()
 
 
 async def post(
     peer: Peer, body: bytes, name: object = 0, *, after: float = 0.0, on_chunk: Callable[[bytes], None] | None = None
-) -> Answer:
+) -> Received:
     await asyncio.sleep(after)
     async with connected(peer) as connection:
         return await connection.post(body, name, on_chunk)

@@ -21,7 +21,7 @@ _TURN = json.dumps({"type": "response.create", "model": "rehearsal", "input": []
 _SETTLE_SECONDS = 0.05
 
 type Vanish = Callable[[], None]
-type Case = Callable[[Peer, Vanish], Awaitable[str]]
+type Scene = Callable[[Peer, Vanish], Awaitable[str]]
 
 
 async def _vanish_at(gate: Gate, vanish: Vanish) -> None:
@@ -30,7 +30,7 @@ async def _vanish_at(gate: Gate, vanish: Vanish) -> None:
     vanish()
 
 
-def _at(point: str) -> Case:
+def _at(point: str) -> Scene:
     async def case(peer: Peer, vanish: Vanish) -> str:
         gate = Gate()
         peer.provider.queue(Reply(gate=gate, at=point))
@@ -63,7 +63,7 @@ async def _websocket(peer: Peer, vanish: Vanish) -> str:
             return f"close code {socket.close_code}"
 
 
-CASES: dict[str, tuple[Case, tuple[str, ...]]] = {
+CASES: dict[str, tuple[Scene, tuple[str, ...]]] = {
     "Before the request, on a pooled connection": (_pooled, ()),
     "Before the head": (_at("request"), ()),
     "Before the first content": (_at("preamble"), ()),

@@ -21,7 +21,7 @@ def _run(program: str, *arguments: str, text: str | None = None) -> None:
     subprocess.run([path, *arguments], input=text, text=True, check=True)
 
 
-class Network:
+class OwnNetwork:
     def __init__(self) -> None:
         self._identity = _identity()
 
@@ -46,7 +46,7 @@ class Network:
 
 
 @contextmanager
-def isolated() -> Iterator[Network]:
+def isolated() -> Iterator[OwnNetwork]:
     """This thread steps in, and the sockets and processes that it makes from then on are inside."""
     with open("/proc/thread-self/ns/net") as outside:
         try:
@@ -55,6 +55,6 @@ def isolated() -> Iterator[Network]:
             sys.exit("losing packets needs a network namespace: run this as root, or under `unshare -rn`")
         try:
             _run("ip", "link", "set", "lo", "up")
-            yield Network()
+            yield OwnNetwork()
         finally:
             os.setns(outside, os.CLONE_NEWNET)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from bench import peers
-from bench.client import FINISH, Answer, chat_request, chunk, metrics, post
+from bench.client import FINISH, Received, chat_request, chunk, metrics, post
 from bench.soak.checks import require
 from unstall.rehearsal.provider import Provider
 from unstall.rehearsal.requests import Request
@@ -40,7 +40,7 @@ _STOPS = {"cut": Stop.FIN, "reset": Stop.RESET, "truncated": Stop.END}
 
 
 @dataclass
-class Stream:
+class Member:
     number: int
     fault: str | None = None
     words_first: int = 0
@@ -72,13 +72,13 @@ class Stream:
             yield 1.0
         yield _STOPS.get(self.fault or "", Stop.HANG)
 
-    def is_intact(self, answer: Answer) -> bool:
+    def is_intact(self, answer: Received) -> bool:
         """The whole of the last attempt, and nothing of another."""
         return answer.whole and answer.body == b"".join(map(self.word, range(self.words))) + USAGE + FINISH
 
 
 async def _run(
-    provider: Provider, streams: list[Stream], first_attempt: Callable[[Stream], Iterator[Step]], *flags: str
+    provider: Provider, streams: list[Member], first_attempt: Callable[[Member], Iterator[Step]], *flags: str
 ) -> str:
     def choose(request: Request) -> Script:
         stream = streams[int(request.headers["x-session-id"])]
@@ -141,19 +141,19 @@ async def _run(
 
 async def mixed_faults(provider: Provider) -> str:
     chance = random.Random(1)
-    streams = [Stream(number) for number in range(STREAMS)]
+    streams = [Member(number) for number in range(STREAMS)]
     for stream in chance.sample(streams, STREAMS // 5):
         stream.fault = chance.choice(list(FAULTS))
         # A stream that will be ended lasts until the last one has started.
         early = stream.fault == "no_head" or chance.random() < 0.5
         stream.words_first = 0 if early else chance.randrange(WORDS - 15, WORDS)
-    return await _run(provider, streams, Stream.faulty)
+    return await _run(provider, streams, Member.faulty)
 
 
 async def _all_stall(provider: Provider, words_first: int) -> str:
     moment, arrived = math.inf, 0
 
-    def think_then_stall(stream: Stream) -> Iterator[Step]:
+    def think_then_stall(stream: Member) -> Iterator[Step]:
         nonlocal moment, arrived
         arrived += 1
         if arrived == STREAMS:
@@ -166,7 +166,7 @@ async def _all_stall(provider: Provider, words_first: int) -> str:
             yield HEARTBEAT
         yield Stop.HANG
 
-    streams = [Stream(number, "silence", words_first, words=4) for number in range(STREAMS)]
+    streams = [Member(number, "silence", words_first, words=4) for number in range(STREAMS)]
     return await _run(provider, streams, think_then_stall, "--progress-timeout", "120", "--filler-interval", "0")
 
 

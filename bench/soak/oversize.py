@@ -24,7 +24,7 @@ MAX_TIME_FACTOR = 2 * FACTOR
 MIN_CPU_SECONDS = 0.03
 
 
-class Case(NamedTuple):
+class Excess(NamedTuple):
     mib: int
     request: Callable[[int], bytes]
     reply: Callable[[int], Script]
@@ -56,12 +56,12 @@ def _conversation(size: int) -> bytes:
 
 
 CASES = {
-    "an event that does not end, below the cap": Case(3, _small, _endless_event, False),
-    "an event that does not end, past the cap": Case(64, _small, _endless_event, True),
-    "a compression bomb": Case(1024, _small, _bomb, False),
-    "a nested event": Case(3, _small, lambda size: Script([Head(), b'data: {"x":%b}\n\n' % _nested(size)]), True),
-    "a nested request": Case(5, lambda size: chat_request()[:-1] + b',"x":%b}' % _nested(size), _hello, True),
-    "a large request": Case(5, _conversation, _hello, True),
+    "an event that does not end, below the cap": Excess(3, _small, _endless_event, False),
+    "an event that does not end, past the cap": Excess(64, _small, _endless_event, True),
+    "a compression bomb": Excess(1024, _small, _bomb, False),
+    "a nested event": Excess(3, _small, lambda size: Script([Head(), b'data: {"x":%b}\n\n' % _nested(size)]), True),
+    "a nested request": Excess(5, lambda size: chat_request()[:-1] + b',"x":%b}' % _nested(size), _hello, True),
+    "a large request": Excess(5, _conversation, _hello, True),
 }
 
 

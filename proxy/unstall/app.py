@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from unstall import allocator
 from unstall.admin.server import serving
 from unstall.ca import authority
 from unstall.engine.mitm import internals
@@ -53,6 +52,7 @@ async def running(
     patches.skip_stock_addons()
     internals.check()
     # After the check, since importing these would fail less clearly on a mitmproxy that does not fit.
+    from unstall.engine import allocator
     from unstall.engine.core import Engine
     from unstall.engine.mitm.host import hosting
     from unstall.engine.net.chain import Chain

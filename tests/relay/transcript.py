@@ -31,28 +31,28 @@ def answer(name):
     return b"".join(events[:start]), events[start], b"".join(events[start + 1 :])
 
 
-class Wire:
+class FakeLink:
     """An attempt's link. The test plays the provider and the kernel."""
 
-    def __init__(self, stage, order=None):
-        self.stage = stage
+    def __init__(self, rig, order=None):
+        self.rig = rig
         self.order = order
         self.peer = PEER
-        self.keepalive = stage.engine.settings.keepalive
+        self.keepalive = rig.engine.settings.keepalive
         self.state = "open"
         self.has_unread = False
         self.held_up = False
         self.uploading = False
-        self.heard_at = stage.time
+        self.heard_at = rig.time
         self.lost_at = None
         self.unacked = 0
 
     def vanish(self):
-        self.lost_at = self.stage.time
+        self.lost_at = self.rig.time
 
     def tcp(self):
         """As Linux counts: while nothing is unacknowledged, a probe after `idle`, then one each `interval`."""
-        silent = self.stage.time - self.heard_at
+        silent = self.rig.time - self.heard_at
         probes = 0
         last_ack = min(silent, self.keepalive.idle)
         if self.lost_at is not None:
@@ -83,17 +83,17 @@ class Wire:
         self.state = "closed"
 
 
-class Client:
+class FakeCarrier:
     """A carrier that writes down what it is asked to do."""
 
-    def __init__(self, stage):
-        self.stage = stage
+    def __init__(self, rig):
+        self.rig = rig
         self.wires = {}
         self.got = []
         self.dropped = False
 
     def open(self, order):
-        self.wires[order.attempt] = Wire(self.stage, order)
+        self.wires[order.attempt] = FakeLink(self.rig, order)
         return self.wires[order.attempt]
 
     def deliver(self, action):
@@ -116,14 +116,14 @@ class Client:
         return {attempt: wire.state for attempt, wire in self.wires.items()}
 
 
-class Request(Client):
-    def __init__(self, stage):
-        super().__init__(stage)
+class Asking(FakeCarrier):
+    def __init__(self, rig):
+        super().__init__(rig)
         request = sample("chat")
         body = json.dumps(request.json).encode()
         headers = {"content-type": "application/json"}
         call = classify("POST", request.target, headers, body)
-        self.relay = stage.engine.open(self, Incoming(HOST, 443, request.target, headers, body), call)
+        self.relay = rig.engine.open(self, Incoming(HOST, 443, request.target, headers, body), call)
         self.relay.tell(inputs.Begin())
 
     def connect(self, attempt):
@@ -135,7 +135,7 @@ class Request(Client):
         self.send(attempt, *pieces)
 
     def send(self, attempt, *pieces):
-        self.wires[attempt].heard_at = self.stage.time
+        self.wires[attempt].heard_at = self.rig.time
         for piece in pieces:
             self.relay.heard(attempt, inputs.GotData(attempt, piece))
 
@@ -143,7 +143,7 @@ class Request(Client):
         self.relay.heard(attempt, inputs.GotEnd(attempt))
 
 
-class Stage:
+class RelayRig:
     def __init__(self, **settings):
         self.time = 0.0
         self.records = []
@@ -160,7 +160,7 @@ class Stage:
         self._unanswered.append(answer)
 
     def request(self):
-        return Request(self)
+        return Asking(self)
 
     def wait(self, seconds):
         for _ in range(round(seconds / TICK_SECONDS)):

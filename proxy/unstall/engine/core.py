@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Protocol
 
 from unstall.dialects.base import Call
+from unstall.engine import allocator
 from unstall.engine.clients import Client, drop_if_slow
 from unstall.engine.net import witness
 from unstall.engine.net.access import Access
@@ -36,6 +37,8 @@ from unstall.settings.values import Address
 log = logging.getLogger(__name__)
 
 _MAX_NOTES = 1000
+_TIDY_AFTER_BYTES = 64 << 20
+_TIDY_AFTER_SECONDS = 1.0
 _SLOW_CLIENT_SWEEP_SECONDS = 0.4
 
 
@@ -73,7 +76,7 @@ class Engine:
         self.shared = Shared(emit=self.emit, wall_clock=time.time, held=Budget(settings.max_held_size))
         self.ticker = Ticker(
             self.clock,
-            (self._tick_open, self._drop_slow_clients),
+            (self._tick_open, self._drop_slow_clients, self._tidy),
             on_wake=self._woke,
             idle=lambda: not self.clients,
             note=self.note,
@@ -84,6 +87,8 @@ class Engine:
         self._witnesses: dict[Address, asyncio.Task[bool]] = {}
         self._noted: set[str] = set()
         self._clients_swept_at = 0.0
+        self._bytes_since_tidying = 0
+        self._relayed_at = 0.0
         self.adopt(settings)
         self.arm_drill(settings.drill)
 
@@ -140,6 +145,8 @@ class Engine:
         exchange = open_exchange(
             self.policy, self.shared, self.new_id(), incoming, call, self.now(), websocket=websocket, drill=self._drill
         )
+        self._bytes_since_tidying += len(incoming.body or b"")
+        self._relayed_at = self.now()
         relay = Relay(exchange, carrier, self)
         self._relays[relay.id] = relay
         return relay
@@ -209,6 +216,13 @@ class Engine:
         for client in list(self.clients.values()):
             drop_if_slow(client, now, self.settings.slow_client_timeout, self.note)
         self._clients_swept_at = now
+
+    def _tidy(self, now: float, elapsed: float) -> None:
+        if self._relays:
+            self._relayed_at = now
+        elif self._bytes_since_tidying > _TIDY_AFTER_BYTES and now - self._relayed_at > _TIDY_AFTER_SECONDS:
+            self._bytes_since_tidying = 0
+            allocator.return_free_pages()
 
     def _woke(self) -> None:
         log.info("woke from sleep; dropping idle upstream connections", extra={"event": "woke"})
