@@ -1,7 +1,7 @@
 BIN := .venv/bin
 PINS := pyproject.toml constraints.txt
 
-.PHONY: demo test lowest lint agents twins bench soak fuzz image-test pins
+.PHONY: demo test lowest lint agents twins servers bench soak fuzz image-test pins
 
 demo: .venv/runtime.stamp
 	@$(BIN)/unstall demo
@@ -30,6 +30,13 @@ agents: .venv/test.stamp
 # Every twin, alone and through unstall. They mostly wait, and each test runs its cases side by side.
 twins: .venv/test.stamp
 	$(BIN)/pytest tests/twins tests/runner -m slow -n 3 --dist worksteal $(ARGS)
+
+# Real llama.cpp, Ollama and LiteLLM, with a model that is made on the spot. It needs micromamba and `make agents`.
+servers: .venv/test.stamp .cache/servers/model.gguf
+	$(BIN)/pytest tests/servers -m slow $(ARGS)
+
+.cache/servers/model.gguf: tests/servers/install.sh tests/servers/make_model.py | .venv/test.stamp
+	tests/servers/install.sh
 
 bench: .venv/test.stamp
 	$(BIN)/python -m bench.compare $(ARGS)

@@ -81,6 +81,12 @@ def chat_whole(client, prompt):
     yield message.content, "".join(call.function.arguments for call in message.tool_calls or [])
 
 
+def completions(client, prompt):
+    for chunk in client.completions.create(model=MODEL, prompt=prompt, max_tokens=100, stream=True):
+        for choice in chunk.choices:
+            yield choice.text, ""
+
+
 def responses(client, prompt):
     for event in client.responses.create(model=MODEL, input=prompt, stream=True):
         if event.type == "response.output_text.delta":
@@ -171,6 +177,7 @@ SDKS = {
     "httpx": (httpx_client, raw),
     "py-openai-chat": (openai_client, chat),
     "py-openai-whole": (openai_client, chat_whole),
+    "py-openai-completions": (openai_client, completions),
     "py-openai-responses": (openai_client, responses),
     "py-openai-accumulator": (openai_client, responses_accumulated),
     "py-anthropic": (anthropic_client, messages),
