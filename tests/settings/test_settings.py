@@ -11,8 +11,10 @@ from tests.support.proxy import UNSTALL, clean_environment
 from unstall.errors import SetupError
 from unstall.guard.policy.limits import Override, Timeouts
 from unstall.guard.policy.profiles import profile_for
+from unstall.guard.policy.routes import Fallback
 from unstall.settings.load import load
 from unstall.settings.model import SPECS, flag_name
+from unstall.settings.policy import policy_of
 
 MANUAL = Path(__file__).parents[2] / "docs/settings.md"
 
@@ -97,6 +99,15 @@ def test_a_variable_holds_a_list_with_commas_and_an_empty_one_is_not_set():
     assert (settings.guard_host, settings.replays) == (("a.test", "*.b.test"), 1)
 
 
+def test_a_fallbacks_key_comes_from_its_variable_and_is_never_in_the_settings(tmp_path):
+    table = '[[fallback]]\nmodel = "a*"\nto-url = "https://gateway.test/v/"\nkey_env = "$KEY"\non = "stall"'
+    settings = from_file(tmp_path, table)
+    assert settings.fallbacks == (Fallback(model="a*", to_url="https://gateway.test/v", key_env="KEY", on=("stall",)),)
+    assert policy_of(settings, {"KEY": "secret\r\n"}).fallbacks[0].key == "secret"
+    with pytest.raises(SetupError, match="KEY holds characters that no header can carry"):
+        policy_of(settings, {"KEY": "secret\r\nx-injected: 1"})
+
+
 def test_the_file_holds_overrides_and_changes_or_adds_client_profiles(tmp_path):
     settings = from_file(
         tmp_path,
@@ -136,6 +147,15 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path, encoding):
         ("idle_timeout = 1\nidle-timeout = 2", "given twice"),
         ('[override]\nhost = "a"', "double brackets"),
         ("[[override]]\nidle_timeout = 5", "override 1: give a host or a model"),
+        ('[[override]]\nhost = "a"\nreplay = "maybe"', "override 1: replay: 'maybe' is wrong"),
+        ('[[fallback]]\nto_model = "b"', "fallback 1: give the host or the model"),
+        ('[[fallback]]\nhost = "a"', "fallback 1: give a to_url, a to_model, or both"),
+        ('[[fallback]]\nhost = "a"\nto_url = "gateway.test"', "to_url: the value is wrong"),
+        ('[[fallback]]\nhost = "a"\nto_url = "https://me:pw@gateway.test"', "to_url: the value is wrong"),
+        ('[[fallback]]\nhost = "a"\nto_url = "https://gateway.test:port"', "to_url: the value is wrong"),
+        ('[[fallback]]\nhost = "a"\nto_model = "b"\nkey_env = "gsk_abc123"', "key_env: the value is wrong"),
+        ('[[fallback]]\nhost = "a"\nto_model = "b"\non = ["auth"]', "on: 'auth' is wrong"),
+        ('[[fallback]]\nhost = "a"\nto_model = "b"\non = []', "on is empty"),
         ('[[override]]\nhost = "a"\nreplays = 2', "override 1: 'replays' is not a setting here"),
         ('[[client]]\nname = "new"', "client 1: give a name and a user_agent"),
         (b"# caf\xe9", "not UTF-8"),
@@ -150,4 +170,4 @@ def test_the_manual_names_every_setting_and_its_example_loads(tmp_path):
     manual = MANUAL.read_text()
     assert [name for name in SPECS if f"`{flag_name(name)}" not in manual] == []
     settings = from_file(tmp_path, re.search(r"```toml\n(.*?)```", manual, re.DOTALL)[1])
-    assert (len(settings.overrides), len(settings.clients)) == (2, 1)
+    assert (len(settings.overrides), len(settings.fallbacks), len(settings.clients)) == (3, 1, 1)

@@ -10,7 +10,7 @@ from typing import Any
 
 from unstall.errors import SetupError
 from unstall.guard.policy.limits import Override, Timeouts
-from unstall.guard.policy.profiles import PROFILES, Profile
+from unstall.guard.policy.profiles import PROFILES, Profile, SameRetry
 from unstall.guard.policy.routes import REASONS, Fallback
 from unstall.records.vocabulary import Ending
 from unstall.settings import values
@@ -38,6 +38,9 @@ _CLIENT: Parsers = {
     "head_timeouts": values.duration,
     "hold_tool_calls": values.switch,
     "filler_events": values.switch,
+    "resends": values.switch,
+    "head_patience": values.duration,
+    "same_retry": values.member(SameRetry),
 }
 
 

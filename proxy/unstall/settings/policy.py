@@ -36,7 +36,7 @@ def _with_key(table: Fallback, settings: Settings, environ: Mapping[str, str]) -
     where = f"{settings.config_file}: fallback {settings.fallbacks.index(table) + 1}"
     key = environ.get(table.key_env, "").strip()
     if not key:
-        raise SetupError(f"{where}: the variable that key_env names is not set; set it to that host's key")
+        raise SetupError(f"{where}: {table.key_env} is not set; set it to that host's key")
     if not (key.isascii() and key.isprintable()):
         raise SetupError(f"{where}: {table.key_env} holds characters that no header can carry; set it to the key alone")
     return replace(table, key=key)

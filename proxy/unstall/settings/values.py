@@ -186,8 +186,9 @@ def base_url(value: str) -> str:
 
 def variable(value: str) -> str:
     name = value.removeprefix("$")
-    if not (name.isascii() and name.isidentifier()):
-        raise ValueError("give the name of the variable that holds the key, such as GATEWAY_KEY, and not the key")
+    # A key that someone wrote here must not be printed as a variable's name. Keys have lower case, or a hyphen.
+    if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", name):
+        raise ValueError("give the name of the variable that holds the key, in capitals such as GATEWAY_KEY")
     return name
 
 
