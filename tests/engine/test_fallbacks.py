@@ -106,7 +106,7 @@ def test_each_host_gets_only_its_own_key_and_the_switch_shows_everywhere(proxy, 
 
     events = proxy.home.parent / "events"
     wait_until(lambda: events.exists() and "switched" in events.read_text())
-    wait_until(lambda: "answered by spare at localhost" in output("history", "--all"))
+    wait_until(lambda: "answered by spare at localhost" in output("history"))
     assert "last answered by the fallback" in output("status")
     assert proxy.events("fallback_answered")[-1]["fallback_model"] == "spare"
     assert proxy.metric("unstall_fallbacks_total", result="ok") > 0

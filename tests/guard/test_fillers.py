@@ -70,8 +70,26 @@ def test_held_heartbeats_reset_only_the_timers_that_they_would_have(heartbeat, s
     assert all(filler.startswith(start) for filler in fillers)
 
 
-def test_a_second_attempt_draws_fillers():
-    assert len(fillers_in(100, unhedged().request(agent=OPENCODE).head().wait(5).broke(Kind.CUT))) == 3
+@pytest.mark.parametrize(("cut_after", "fillers"), [(170, 1), (10, 0)], ids=["young", "long silent"])
+def test_a_second_attempt_draws_a_filler_when_the_agents_timer_would_cut_it_short(cut_after, fillers):
+    exchange = unhedged().request("anthropic", agent=CLAUDE_CODE).head().wait(cut_after).broke(Kind.CUT)
+    assert len(fillers_in(100, exchange)) == fillers
+
+
+@pytest.mark.parametrize(("agent", "dialect"), AGENTS)
+def test_a_hedge_that_stalls_too_does_not_put_off_the_agents_own_retry(agent, dialect):
+    exchange = in_text(World(), agent, dialect)
+    assert (fillers_in(299, exchange), exchange.attempts) == ([], 2)
+
+
+def test_a_hedge_that_is_making_progress_does_keep_the_agent_waiting():
+    exchange = in_text(World(), OPENCODE, "chat").wait(30).head()
+    assert len(fillers_in(100, exchange, heartbeat=CONTENT[0], every=1)) == 4
+
+
+def test_with_a_shorter_interval_a_second_attempt_draws_fillers_from_its_start():
+    exchange = World(filler_interval=2, hedge_after=5).request(agent=OPENCODE).head().wait(5)
+    assert len(fillers_in(10, exchange)) == 5
 
 
 @pytest.mark.parametrize(("hold", "released"), [(Hold.START, True), (Hold.ALL, False)])

@@ -192,6 +192,7 @@ def test_a_thousand_streams_that_go_quiet_at_once_draw_no_more_hedges_than_the_b
         exchange.tick()
     assert sum(exchange.attempts - 1 for exchange in exchanges) == 3 + 50
     assert (exchanges[0].hedges, exchanges[-1].wait(10).hedges) == ([], ["over_budget"])
+    assert exchanges[-1].view().hedge_in_seconds is None
 
 
 def test_the_budget_comes_back_with_time():

@@ -205,7 +205,7 @@ class Delivery:
             self._actions.append(Note("a stream was released before its end: the cap on held bytes was reached"))
         if released:
             self._pass(now, attempt, released)
-        elif attempt is race.lead or self._client.committed is None:
+        elif attempt is race.lead or progress:
             self._client.withhold(now, events)
         if body.reader.cut_short and attempt.phase is not Phase.CLOSED:
             self._recovery.fail(now, attempt, _CUT_SHORT)

@@ -41,8 +41,6 @@ from unstall.records.views import Flow, Tcp
 from unstall.records.vocabulary import AttemptResult, Kind, Outcome, Phase, Remedy
 from unstall.text import clip
 
-# The longest that a kept head may delay an agent's own timer when no hedge is coming.
-_AGENT_HEAD_WAIT_SECONDS = 5.0
 _KILLED = Failure(kind=Kind.MANUAL, detail="stopped with `unstall kill`")
 _SHUTDOWN = Failure(kind=Kind.MANUAL, detail="the proxy is shutting down", lasting=True, shutdown=True)
 _DEAD = Failure(kind=Kind.DEAD_PATH, detail="its connection does not answer, though a new one to the same address does")
@@ -270,17 +268,13 @@ class Exchange:
 
     def _send_head_if_due(self, now: float) -> None:
         client = self._client
-        waited = now - client.began
-        if waited < min(self.plan.head_wait, _AGENT_HEAD_WAIT_SECONDS):
-            return
-        only_delays = self.plan.profile.resends and not self._race.hedge and self._hedging.due_at(now) is None
-        if waited < self.plan.head_wait and not only_delays:
+        if now - client.began < self.plan.head_wait:
             return
         for attempt in (self._race.lead, self._race.hedge):
             if attempt and attempt.body:
                 client.head(now, attempt, decoded=True)
                 return
-        if self._strategy.waiting and waited >= self.plan.head_wait and client.takes_own_head():
+        if self._strategy.waiting and client.takes_own_head():
             client.own_head(now)
 
     def _pass_padding(self, now: float, lead: Attempt | None) -> None:
@@ -290,8 +284,7 @@ class Exchange:
 
     def _fill(self, now: float, lead: Attempt | None) -> None:
         client = self._client
-        alone = lead and not self._race.hedge and (lead.number == 1 or client.committed)
-        forms = fillers.forms_due(now, self.plan, client, lead if alone else None)
+        forms = fillers.forms_due(now, self.plan, client, self._race, waiting=self._strategy.waiting)
         reader = None if forms is None else client.reader()
         if forms is None or reader is None:
             return

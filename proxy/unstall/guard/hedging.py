@@ -49,12 +49,12 @@ class Hedging:
         self._watched = False
 
     def due_at(self, now: float) -> float | None:
-        """When the lead gets a hedge if it stays quiet, budget allowing."""
+        """When the lead gets a hedge if it stays quiet. None while the budget is refusing one."""
         lead = self._race.lead
         if lead is None or self._race.hedge or self._route(now, lead) is None:
             return None
         threshold = self._threshold(lead)
-        if threshold is None:
+        if threshold is None or (self._over_budget and now >= lead.gaps.since + threshold):
             return None
         return max(lead.gaps.since + threshold, self._not_before)
 

@@ -19,6 +19,7 @@ from unstall.text import clip
 
 # Leaves time for the head to travel before a timeout that the request advertises.
 ADVERTISED_SHARE = 0.75
+DEFAULT_FILLER_SECONDS = 30.0
 HAS_EFFECTS = "the request is not safe to send twice"
 HAS_UNKNOWN_KEY = "the request has a key that unstall does not know, so it may not be safe to send twice"
 
@@ -37,7 +38,7 @@ class Policy:
     hedge_after: HedgeAfter = "auto"
     hedge_budget: float = 0.05
     wait_for_provider: float = 0.0
-    filler_interval: float = 30.0
+    filler_interval: float = DEFAULT_FILLER_SECONDS
     watch_only: bool = False
     agent_name: str | None = None
 
