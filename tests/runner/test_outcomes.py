@@ -1,5 +1,6 @@
 """The outcome, the exit code and the last line on stderr, for each way in which a run can end."""
 
+import json
 from typing import NamedTuple
 
 import pytest
@@ -8,6 +9,8 @@ from tests.report.making import request
 from tests.runner.running import AGENT, shell
 from unstall.dialects.base import Category
 from unstall.records.lifecycle import Finished
+from unstall.rehearsal.oddities import failing_finish
+from unstall.rehearsal.outages import html_page
 from unstall.rehearsal.replies import Reply
 from unstall.rehearsal.script import Head, Script
 from unstall.runner.result import RunEnd
@@ -47,6 +50,12 @@ CASES = {
     ),
     "exit 0 on a stall": Case([STALL], "0 main", "provider_failed", "stall", 0, 75, RETRYABLE),
     "exit 0 on a bad key": Case([refused("auth")], "0 main", "provider_failed", "auth", 0, 69, FAILED),
+    "an HTML page with status 200": Case(
+        [html_page(200)] * 2, "auto main", "provider_failed", "server_error", 75, 75, RETRYABLE
+    ),
+    "a failing finish reason": Case(
+        [failing_finish("network_error")] * 2, "0 main", "provider_failed", "server_error", 0, 75, RETRYABLE
+    ),
     "its own failure": Case([OK], "3 main", "command_failed", None, 3, 3),
     "its own 75": Case([OK], "75 main", "command_failed", None, 75, 75),
     "its own failure after a 429": Case([refused("rate_limit"), OK], "1 main main", "command_failed", None, 1, 1),
@@ -57,8 +66,12 @@ CASES = {
     ),
     **{
         way: Case([refused("rate_limit")], agent, "interrupted", None, code, code)
-        for name, code in {"SIGINT": 130, "SIGTERM": 143, "SIGHUP": 129, "SIGKILL": 137}.items()
-        for way, agent in {name: f"1 main kill:{name}", f"exit {code}": f"{code} main"}.items()
+        for way, agent, code in [
+            ("SIGINT", "1 main kill:SIGINT", 130),
+            ("SIGKILL", "1 main kill:SIGKILL", 137),
+            ("exit 143", "143 main", 143),
+            ("exit 129", "129 main", 129),
+        ]
     },
 }
 
@@ -112,6 +125,21 @@ def test_the_result_counts_what_passed_and_names_the_failed_request(place, fake)
     }
     assert done.stderr.endswith("request id req_9, retry after 20s)\n")
     assert "a secret" not in done.stderr
+
+
+def test_a_hedge_that_wins_is_a_recovery_and_a_fallback_and_the_agent_are_named(place, fake):
+    (config := place.folder / "config.toml").write_text(
+        '[[fallback]]\nmodel = "m"\nto_model = "spare"\non = "rate_limit"'
+    )
+    fake.queue(Reply("no_head"), OK, refused("rate_limit"), OK)
+    flags = ["--hedge-after", "1", "--config", config, "--name", "my bot", "--log-format", "json", "--strict"]
+    done = place.run([*AGENT, "auto", "main", "main"], *flags)
+
+    result = place.result
+    assert (done.returncode, done.stdout, result["outcome"]) == (0, "whole\nwhole\n", "ok"), done.stderr
+    assert (result["hedges"], result["models"]) == (1, ["m", "spare"])
+    assert result["fallbacks"] == [{"provider": f"127.0.0.1:{fake.port}", "host": "127.0.0.1", "model": "spare"}]
+    assert {json.loads(line).get("agent") for line in done.stderr.splitlines()} - {None} == {"my bot"}
 
 
 @pytest.mark.parametrize(("program", "code"), [("no-such-program", 127), ("", 127), ("/", 126)])

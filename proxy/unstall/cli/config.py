@@ -1,19 +1,23 @@
 """`unstall config`"""
 
 import json
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from typing import Annotated, NamedTuple
 
 import typer
 
 from unstall.cli.options import with_settings
+from unstall.guard.policy.limits import Override
+from unstall.guard.policy.routes import Fallback
+from unstall.settings.config_file import CLIENT_KEYS
 from unstall.settings.model import SPECS, Group, Settings
 from unstall.settings.show import show
 from unstall.text import scrub
 
 
-class Row(NamedTuple):
+class SettingRow(NamedTuple):
     name: str
     value: str
     source: str
@@ -35,13 +39,36 @@ def config(settings: Settings, as_json: Annotated[bool, typer.Option("--json", h
         print(f"{row.name:{width}}  {scrub(row.value) or '-':28}  {scrub(row.source)}")
 
 
-def _rows(settings: Settings) -> Iterator[Row]:
+def _rows(settings: Settings) -> Iterator[SettingRow]:
     for name in SPECS:
-        yield Row(name, show(name, getattr(settings, name)), settings.sources.get(name, "default"))
+        yield SettingRow(name, show(name, getattr(settings, name)), settings.sources.get(name, "default"))
+    source = str(settings.config_file)
     for override in settings.overrides:
-        limits = " ".join(f"{name}={value:g}s" for name, value in asdict(override.timeouts).items() if value)
-        yield Row("override", f"host={override.host} model={override.model} {limits}", str(settings.config_file))
+        yield SettingRow("override", _override(override), source)
+    for fallback in settings.fallbacks:
+        yield SettingRow("fallback", _fallback(fallback), source)
     for client in settings.clients:
-        yield Row(
-            "client", " ".join(f"{key}={value}" for key, value in asdict(client).items()), str(settings.config_file)
-        )
+        yield SettingRow("client", _pairs({key: getattr(client, key) for key in CLIENT_KEYS}), source)
+
+
+def _override(override: Override) -> str:
+    keys: dict[str, object] = {"host": override.host, "model": override.model}
+    keys |= {name: f"{seconds:g}s" for name, seconds in asdict(override.timeouts).items() if seconds}
+    if override.replay is not None:
+        keys["replay"] = str(override.replay).lower()
+    if override.hedge_after is not None:
+        keys["hedge_after"] = show("hedge_after", override.hedge_after)
+    return _pairs(keys)
+
+
+def _fallback(fallback: Fallback) -> str:
+    key_env = fallback.key_env
+    if key_env and not os.environ.get(key_env):
+        # What is not a variable's name may be the key itself, written in its place.
+        key_env = "(not set)"
+    keys = {"host": fallback.host, "model": fallback.model, "to_url": fallback.to_url, "to_model": fallback.to_model}
+    return _pairs(keys | {"key_env": key_env, "on": ",".join(fallback.on)})
+
+
+def _pairs(keys: Mapping[str, object]) -> str:
+    return " ".join(f"{name}={value}" for name, value in keys.items() if value is not None)

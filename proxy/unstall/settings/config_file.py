@@ -42,6 +42,7 @@ _CLIENT: Parsers = {
     "head_patience": values.duration,
     "same_retry": values.member(SameRetry),
 }
+CLIENT_KEYS = tuple(_CLIENT)
 
 
 def read(file: Path) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from unstall.agents import ollama, table
 from unstall.agents.base import PROXY_VARIABLES, Agent, Configured, Invocation, KeyPath, OwnSettings
+from unstall.guard.policy.providers import known_provider
 from unstall.runner.environment import agent_proxies
 from unstall.runner.environment.agent_proxies import UnusedProxy
 from unstall.runner.environment.local_servers import FREE_PORT, Server
@@ -69,7 +70,8 @@ def plan(settings: Settings, command: Sequence[str], environ: Mapping[str, str])
     variables = {**base_urls(environ), **ollama.urls(dataclasses.replace(start, environ=environ), agent)}
     configured = [each.value for each_agent in (own, *others.values()) for each in each_agent.gateways()]
     servers = filter(None, map(Server.parse, [*variables.values(), *configured]))
-    hosts = [server.address.host for server in servers if not server.local]
+    remote = [server.address.host for server in servers if not server.local]
+    hosts = [host for host in remote if not known_provider(host)]
 
     fixed = [name for name, each in own.variables.items() if each.fixed]
     local_variables = _local({name: url for name, url in variables.items() if name not in fixed}, settings)
