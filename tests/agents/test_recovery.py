@@ -6,6 +6,7 @@ Starting an agent costs seconds, so one run meets several faults, one in each tu
 import re
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
@@ -24,7 +25,7 @@ class Model:
     """Asks for one command in each turn but the last, and goes on only when a request holds that command's output.
 
     So an agent that loses a tool's result is asked to run it again, as a real model would ask.
-    `mishaps` has one entry for each turn: the changes to its first reply.
+    `mishaps` has one entry for each turn: the changes to its first reply, or a function of the request for them.
     """
 
     def __init__(self, name, *mishaps):
@@ -40,7 +41,10 @@ class Model:
         self.tries[turn] += 1
         tool = self.agent.shell(f"mktemp step{turn}.XXXXXX") if self.texts[turn] != ANSWER else None
         reply = Reply(text=self.texts[turn], tool=tool, id=f"{turn}x{self.tries[turn]}")
-        return replace(reply, **self.mishaps[turn]) if self.tries[turn] == 1 else reply
+        if self.tries[turn] > 1:
+            return reply
+        mishap = self.mishaps[turn]
+        return replace(reply, **(mishap(request) if callable(mishap) else mishap))
 
     def talk(self, provider, folder, *flags, exit_code=0):
         """Hold the conversation, and check what every run must show: the answer, and each tool run once."""
@@ -57,6 +61,14 @@ class Model:
         transcript = self.agent.transcript(run.read("stdout"))
         assert transcript.replace("\n", "") == "".join(self.texts), str(run)
         assert run.answer in (ANSWER, transcript)
+
+
+def in_reasoning(request, **changes):
+    return {
+        "reasoning": "Let me see.",
+        "at": Reply(reasoning="Hm.").events_before("preamble", request.dialect) + 1,
+        **changes,
+    }
 
 
 def verdicts(run):
@@ -88,8 +100,8 @@ def test_under_hold_all_its_output_is_that_of_a_healthy_run(name, real_hosts, tm
 
 
 def test_a_healthy_run_is_unharmed_by_fillers_heartbeats_and_gzip(name, real_hosts, tmp_path, start_proxy):
-    pauses = [{"pause": 0.5, "at": point} for point in ("head", "preamble", "content", "answer")]
-    model = Model(name, *pauses, {"think": 0.3, "encoding": "gzip"})
+    pauses = [{"pause": 0.5, "at": point} for point in ("preamble", "content", "answer")]
+    model = Model(name, *pauses, partial(in_reasoning, pause=0.5), {"think": 0.3, "encoding": "gzip"})
     # Fillers follow the head, so it must not be held.
     profile = re.match(PROFILE, name)[0]
     (tmp_path / "config.toml").write_text(f'[[client]]\nname = "{profile}"\nhead_wait = 0\n')
@@ -98,6 +110,6 @@ def test_a_healthy_run_is_unharmed_by_fillers_heartbeats_and_gzip(name, real_hos
     model.assert_said_exactly(run)
     assert (verdicts(run), set(model.tries.values())) == ([], {1})
 
-    request, real_hosts.default = agents.turns(real_hosts)[0], Reply(pause=0.5)
-    filled = agents.repeat(request, start_proxy(*flags))
-    assert len(filled) > len(Reply().body(request)), "these flags give this agent no fillers"
+    request = agents.turns(real_hosts)[0]
+    thinking = Reply("silence", **in_reasoning(request))
+    assert agents.draws_a_filler(request, thinking, real_hosts, start_proxy(*flags))

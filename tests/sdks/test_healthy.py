@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.sdks.harness import NOT_STREAMING, STREAMING, failing, first
-from tests.support.agents import repeat
+from tests.support.agents import draws_a_filler
 from unstall.rehearsal.codings import ENCODINGS
 from unstall.rehearsal.replies import Reply
 from unstall.rehearsal.requests import ApiKind, sample
@@ -16,7 +16,7 @@ STREAMS = [dialect for dialect in ApiKind if dialect is not ApiKind.TOKEN_COUNT]
 POINTS = ("head", "preamble", "content", "answer")
 
 
-@pytest.mark.parametrize("sdk", [*STREAMING, NOT_STREAMING])
+@pytest.mark.parametrize("sdk", [*STREAMING, NOT_STREAMING, "js-generative-ai"])
 def test_slow_thinking_compressed_and_filled_streams_are_whole(sdk, guarded):
     guard = guarded("--idle-timeout", "2", "--progress-timeout", "30", "--filler-interval", "0.1", head_wait=0)
     cases = {
@@ -30,8 +30,7 @@ def test_slow_thinking_compressed_and_filled_streams_are_whole(sdk, guarded):
     assert guard.proxy.metric("unstall_stalls_total") == 0
 
     if sdk != NOT_STREAMING:
-        request, guard.provider.default = calls["slow"].requests[0], Reply(pause=0.6, at="head")
-        assert len(repeat(request, guard.proxy)) > len(Reply().body(request)), "these flags give this SDK no fillers"
+        assert draws_a_filler(calls["slow"].requests[0], Reply("silence", at="head"), guard.provider, guard.proxy)
 
 
 def test_a_compressed_stream_that_stalls_is_rescued_by_a_plain_one(guarded):

@@ -5,7 +5,7 @@ import os
 import signal
 import subprocess
 import sys
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,7 +27,7 @@ from unstall.rehearsal.replies import Reply
 from unstall.rehearsal.requests import ApiKind
 from unstall.rehearsal.script import Head, Script
 
-__all__ = ["AGENTS", "PROMPT", "conversation", "is_turn", "json_lines", "repeat", "start", "turns"]
+__all__ = ["AGENTS", "PROMPT", "conversation", "draws_a_filler", "is_turn", "json_lines", "start", "turns"]
 
 AGENTS = {
     "claude-code": ClaudeCodeRecipe(),
@@ -72,20 +72,31 @@ def conversation(*replies):
     return pick
 
 
-def repeat(request, proxy):
-    """Send a real client's request again through this proxy, and return the bytes that the client would have read."""
+def _pieces(request, proxy):
     url = f"https://{request.headers['host']}{request.target}"
-    headers = {name: value for name, value in request.headers.items() if name in ("user-agent", "content-encoding")}
+    kept = ("user-agent", "x-goog-api-client", "content-encoding")
+    headers = {name: value for name, value in request.headers.items() if name in kept}
     if not request.websocket:
-        with proxy.client() as client:
-            return client.post(url, headers=headers, content=request.body).content
+        with proxy.client() as client, client.stream("POST", url, headers=headers, content=request.body) as response:
+            yield from response.iter_bytes()
+        return
     options = {"proxy": proxy.url, "ssl": proxy.context(), "user_agent_header": headers["user-agent"]}
     with connect(url.replace("https", "wss", 1), **options) as sock:
         sock.send(request.body.decode())
-        received = ""
-        while "response.completed" not in received:
-            received += sock.recv(30)
-        return received.encode()
+        while True:
+            yield sock.recv(60, decode=False)
+
+
+def draws_a_filler(request, stall, provider, proxy):
+    """Send a real client's request again, and tell whether the proxy adds bytes of its own to this stalled reply."""
+    provider.default = stall
+    received = b""
+    with closing(_pieces(request, proxy)) as pieces:
+        for piece in pieces:
+            received += piece
+            if not stall.body(request).startswith(received):
+                return b"error" not in piece
+    return False
 
 
 @dataclass

@@ -23,7 +23,7 @@ def test_with_default_timers_it_is_going_again_no_later(tmp_path):
     """The provider stalls every attempt for 100 s, so no hedge can help, and only a timer ends the wait."""
 
     def stalled(client, stall, **more):
-        return Case(client, [Outage(STALLS[stall], 100)], period=60, patience=420, **more)
+        return Case(client, [Outage(STALLS[stall], 100)], patience=420, **more)
 
     cases = {
         f"{stall}: {client}": stalled(client, stall)
