@@ -29,7 +29,7 @@ agents: .venv/test.stamp
 
 # Every twin, alone and through unstall. They mostly wait, and each test runs its cases side by side.
 twins: .venv/test.stamp
-	$(BIN)/pytest tests/twins tests/runner -m slow -n 3 --dist worksteal $(ARGS)
+	$(BIN)/pytest tests/twins tests/runner -m slow --timeout 900 -n 3 --dist worksteal $(ARGS)
 
 # Real llama.cpp, Ollama and LiteLLM, with a model that is made on the spot. It needs micromamba and `make agents`.
 servers: .venv/test.stamp .cache/servers/model.gguf

@@ -7,6 +7,7 @@ import argparse
 import sys
 import tempfile
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 
 from tests.twins.harness import Case, Twin, play
@@ -81,28 +82,26 @@ def home_with_history(folder: Path, contender: Contender) -> Path:
 
 
 def measure(folder: Path, contenders: list[Contender]) -> dict[str, Twin]:
-    alone: dict[str, Case] = {}
-    through: dict[str, Case] = {}
+    slow: dict[str, Case] = {}
+    quick: dict[str, Case] = {}
     homes: dict[str, Path] = {}
-    # Those that will wait longest come last in the table, and start first.
-    for contender in reversed(contenders):
+    for contender, fault, row in product(contenders, FAULTS, ROWS):
         if contender.model not in homes:
             homes[contender.model] = home_with_history(folder / contender.model, contender)
-        for fault in FAULTS:
-            for row in ROWS:
-                case = stalling(contender, fault, row.at)
-                alone[f"{contender.client} {fault} {row.at}"] = replace(case, sides=["alone"])
-                flags = ["--hold", "all"] if row.hold_all else []
-                home = homes[contender.model] if row.history else None
-                name = f"{contender.client} {fault} {row.title}"
-                through[name] = replace(case, flags=flags, home=home, sides=["through"])
-    return play(folder, alone | through, at_once=AT_ONCE)
+        case = stalling(contender, fault, row.at)
+        slow[f"{contender.client} {fault} {row.at}"] = replace(case, sides=["alone"])
+        flags = ["--hold", "all"] if row.hold_all else []
+        home = homes[contender.model] if row.history else None
+        group = quick if row.holds_for(contender) else slow
+        group[f"{contender.client} {fault} {row.title}"] = replace(case, flags=flags, home=home, sides=["through"])
+    # They start in this order, and the quick ones run while the slow ones wait.
+    return play(folder, slow | quick, at_once=AT_ONCE)
 
 
 def seconds(twin: Twin) -> float | None:
     side = twin.alone or twin.through
     # opencode 2 exits 1 after any broken answer, so only the text counts.
-    return float(side.seconds) if side.error != "hung" and side.text.endswith(TEXT) else None
+    return float(side.printed_after) if side.error != "hung" and side.text.endswith(TEXT) else None
 
 
 def shown(twin: Twin) -> str:
@@ -138,7 +137,7 @@ def main() -> None:
     contenders = [contender for contender in CONTENDERS if not chosen or contender.client in chosen]
     with tempfile.TemporaryDirectory(prefix="unstall-recovery-") as folder:
         twins = measure(Path(folder), contenders)
-    print("Seconds from the stall to the agent's exit with the answer: alone → **through unstall**.\n")
+    print("Seconds from the stall to the agent's printed answer: alone → **through unstall**.\n")
     missed = [name for fault in FAULTS for name in report(twins, contenders, fault)]
     if missed:
         sys.exit("Missed: " + "; ".join(missed))

@@ -35,6 +35,8 @@ class Side:
     """An SDK's exception, an agent's exit code if that is not 0, or `hung`."""
     seconds: float = 0.0
     """From the first request, or the start of an outage, to the client's end."""
+    printed_after: float = 0.0
+    """For an agent, the same to its last output, which leaves out the time that it takes to exit."""
     folder: Path | None = None
     """It holds `stdout`, `stderr`, an agent's `work`, and unstall's `log` and `result.json`."""
 
@@ -95,7 +97,7 @@ def _wait_for_the_first_try(case, network, has_asked, process):
 def run_agent(case, folder, guarded):
     agent = agents.AGENTS[case.client]
     side = Side(folder=folder)
-    with _stage(case, folder) as (network, provider), _Turn() as turn:
+    with _Turn() as turn, _stage(case, folder) as (network, provider):
         provider.default = agents.conversation(_replier(case, side))
         provider.websockets = agent.websocket
         flags = _flags(case, folder)
@@ -108,6 +110,7 @@ def run_agent(case, folder, guarded):
             except subprocess.TimeoutExpired:
                 side.error = "hung"
             side.seconds = time.monotonic() - began
+            side.printed_after = side.seconds - (time.time() - (folder / "stdout").stat().st_mtime)
             side.text = run.answer
     return side
 
@@ -162,16 +165,16 @@ def run_sdk(cases, folder, guarded):
     if warm_up:
         repliers.append(lambda _: Reply())
         prompts.insert(0, _prompt(case, len(cases)))
-    (folder.parent / f"{folder.name}.json").write_text(json.dumps(prompts))
 
     def reply(request):
         number = re.search(rb"case (\d+)", request.headers.get("x-case", "").encode() + request.body)[1]
         return repliers[int(number)](request)
 
-    with _stage(case, folder) as (network, provider), _Turn() as turn:
+    with _Turn() as turn, _stage(case, folder) as (network, provider):
         provider.default = reply
+        (folder / "stdin").write_text(json.dumps(prompts))
         argv, env = _sdk_command(case, provider, folder, guarded)
-        with agents.running(argv, env, folder, folder, stdin=folder.parent / f"{folder.name}.json") as process:
+        with agents.running(argv, env, folder, folder, stdin=folder / "stdin") as process:
             _wait_for_the_first_try(case, network, lambda: provider.requests, process)
             turn.end()
             try:
