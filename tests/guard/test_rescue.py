@@ -84,7 +84,7 @@ def test_the_cap_on_held_bytes_is_shared_by_all_streams():
         (OPENAI_SDK, {"x-stainless-read-timeout": "600"}, 280),
         ("AsyncAnthropic/Python 2.25.0", {}, 280),
         (OPENAI_SDK, {"x-stainless-read-timeout": "20.0"}, 15),
-        (GEMINI_CLI, {}, 45),
+        (GEMINI_CLI, {}, 5),
         ("Boto3/1.45.8 md/Botocore", {}, 45),
         (OPENCODE, {}, 5),
         ("curl/8", {"x-server-timeout": "soon"}, 5),

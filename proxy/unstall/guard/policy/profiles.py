@@ -106,7 +106,6 @@ PROFILES = (
         "gemini-cli",
         "geminicli*",
         Ending.JSON,
-        head_wait=45.0,
         timeouts=(300.0,),
         head_timeouts=(60.0,),
         hold_tool_calls=True,
