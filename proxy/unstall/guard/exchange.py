@@ -18,24 +18,25 @@ from msgspec import structs
 
 from unstall.dialects.base import Call
 from unstall.dialects.errors import categorize
-from unstall.guard import fillers, inputs
+from unstall.guard import inputs
 from unstall.guard.actions import Action, Close, Open, OpenWitness
+from unstall.guard.attempt.failure import Failure
 from unstall.guard.attempt.state import Attempt, Signal
 from unstall.guard.attempt.timers import Timer, describe, timer_of
-from unstall.guard.client import ClientSide
-from unstall.guard.delivery import Delivery
+from unstall.guard.client.endings import Farewell, error_response
+from unstall.guard.client.side import ClientSide
 from unstall.guard.drill import FAKED, Drill, FaultFilter
-from unstall.guard.endings import Farewell, error_response
-from unstall.guard.failure import Failure
-from unstall.guard.hedging import Hedging
 from unstall.guard.policy.incoming import Incoming
 from unstall.guard.policy.plan import Plan, Policy, make_plan
-from unstall.guard.race import Race
-from unstall.guard.recorder import Recorder
-from unstall.guard.recovery import Recovery
-from unstall.guard.rescue import Rescue
+from unstall.guard.race import fillers
+from unstall.guard.race.attempts import Race
+from unstall.guard.race.delivery import Delivery
+from unstall.guard.race.hedging import Hedging
+from unstall.guard.race.recorder import Recorder
+from unstall.guard.race.recovery import Recovery
 from unstall.guard.shared.state import Shared
-from unstall.guard.strategy import Strategy, Watch
+from unstall.guard.strategy.base import Strategy, Watch
+from unstall.guard.strategy.rescue import Rescue
 from unstall.guard.view import flow_of
 from unstall.records.views import Flow, Tcp
 from unstall.records.vocabulary import AttemptResult, Kind, Outcome, Phase, Remedy

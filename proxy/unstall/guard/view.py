@@ -6,12 +6,12 @@ from msgspec import structs
 
 from unstall.guard.attempt.state import Attempt
 from unstall.guard.attempt.timers import timer_of
-from unstall.guard.client import name_of
+from unstall.guard.client.side import name_of
 from unstall.guard.diagnosis import diagnose
 from unstall.guard.policy.plan import Plan
-from unstall.guard.race import Race
-from unstall.guard.recorder import Recorder
-from unstall.guard.recovery import Recovery
+from unstall.guard.race.attempts import Race
+from unstall.guard.race.recorder import Recorder
+from unstall.guard.race.recovery import Recovery
 from unstall.records.views import Deadline, Flow, LiveAttempt, NextTry, Tcp
 from unstall.records.vocabulary import Kind, Phase
 

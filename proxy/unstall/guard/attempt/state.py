@@ -12,11 +12,11 @@ from unstall.guard.attempt.body import OpaqueBody, ReadBody
 from unstall.guard.attempt.gaps import Gaps
 from unstall.guard.attempt.holdback import Holdback, is_content
 from unstall.guard.attempt.path import PathWatch
+from unstall.guard.attempt.timeline import Timeline
 from unstall.guard.inputs import Head
 from unstall.guard.policy.plan import Plan
 from unstall.guard.policy.routes import Route
 from unstall.guard.shared.budgets import Budget
-from unstall.guard.timeline import Timeline
 from unstall.records.vocabulary import Cause, Hold, Phase, Wait
 
 

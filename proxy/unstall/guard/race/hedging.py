@@ -2,20 +2,20 @@
 
 from unstall.dialects.base import Event
 from unstall.guard.actions import Respond
+from unstall.guard.attempt.failure import Failure
 from unstall.guard.attempt.state import Attempt
 from unstall.guard.attempt.timers import timer_of
-from unstall.guard.client import ClientSide
-from unstall.guard.endings import ending
-from unstall.guard.failure import Failure
+from unstall.guard.client.endings import ending
+from unstall.guard.client.side import ClientSide
 from unstall.guard.policy.plan import Plan
 from unstall.guard.policy.profiles import SameRetry
 from unstall.guard.policy.routes import Route
-from unstall.guard.race import Race
-from unstall.guard.recorder import Recorder, wait_key
-from unstall.guard.recovery import Recovery
+from unstall.guard.race.attempts import Race
+from unstall.guard.race.recorder import Recorder, wait_key
+from unstall.guard.race.recovery import Recovery
 from unstall.guard.shared.state import Shared
 from unstall.guard.shared.waits import MIN_SECONDS
-from unstall.guard.strategy import Strategy
+from unstall.guard.strategy.base import Strategy
 from unstall.records.vocabulary import AttemptResult, HedgeResult, Hold, Kind, Outcome, Phase, Remedy
 
 # After a hedge that got no connection. It cost nothing, so another may follow.

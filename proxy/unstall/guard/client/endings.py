@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from unstall.dialects.base import Category, Dialect
 from unstall.guard.actions import Abort, Action, End, Respond, Send
-from unstall.guard.client import ClientSide
-from unstall.guard.failure import Failure
+from unstall.guard.attempt.failure import Failure
+from unstall.guard.client.side import ClientSide
 from unstall.guard.policy.plan import Plan
 from unstall.records.vocabulary import Ending, Kind, Remedy
 

@@ -4,15 +4,15 @@ from unstall.dialects.base import Category, Event, ProviderError, Role
 from unstall.dialects.framing.encoding import DecodeError
 from unstall.guard.actions import Abort, Action, End, Note, Respond, Send
 from unstall.guard.attempt.body import MAX_SAMPLE_BYTES, UNDECODED, OpaqueBody, ReadBody
+from unstall.guard.attempt.failure import Failure
 from unstall.guard.attempt.state import Attempt
-from unstall.guard.client import ClientSide
-from unstall.guard.failure import Failure
-from unstall.guard.hedging import Hedging
+from unstall.guard.client.side import ClientSide
 from unstall.guard.inputs import Head
 from unstall.guard.policy.plan import Plan
-from unstall.guard.race import Race
-from unstall.guard.recovery import Recovery
-from unstall.guard.strategy import Strategy
+from unstall.guard.race.attempts import Race
+from unstall.guard.race.hedging import Hedging
+from unstall.guard.race.recovery import Recovery
+from unstall.guard.strategy.base import Strategy
 from unstall.records.vocabulary import Hold, Kind, Phase
 
 # A client may leave on the status alone, and only the body tells a spent quota from a rate limit.

@@ -3,13 +3,13 @@
 from unstall.dialects.base import Category
 from unstall.dialects.errors import request_id
 from unstall.guard.actions import Action, Mark
+from unstall.guard.attempt.failure import Failure
 from unstall.guard.attempt.state import Attempt
-from unstall.guard.client import ClientSide
-from unstall.guard.failure import Failure
+from unstall.guard.attempt.timeline import Timeline
+from unstall.guard.client.side import ClientSide
 from unstall.guard.policy.plan import Plan
 from unstall.guard.policy.routes import Route
 from unstall.guard.shared.state import Shared
-from unstall.guard.timeline import Timeline
 from unstall.records import lifecycle
 from unstall.records.lifecycle import Destination, Gap
 from unstall.records.views import Sample, WaitKey

@@ -4,9 +4,9 @@ import math
 
 from unstall.dialects.base import Filler
 from unstall.guard.attempt.state import Attempt
-from unstall.guard.client import ClientSide
+from unstall.guard.client.side import ClientSide
 from unstall.guard.policy.plan import ADVERTISED_SHARE, DEFAULT_FILLER_SECONDS, Plan
-from unstall.guard.race import Race
+from unstall.guard.race.attempts import Race
 from unstall.records.vocabulary import Hold
 
 # Once held bytes stop, a filler this soon starts the agent's timer about when the last of them would have.

@@ -1,13 +1,13 @@
 """The live attempts of an exchange: at most a leading one and its hedge. Each is opened and closed here, once."""
 
 from unstall.guard.actions import Action, Close, Open
+from unstall.guard.attempt.failure import Failure
 from unstall.guard.attempt.state import Attempt
-from unstall.guard.failure import Failure
+from unstall.guard.attempt.timeline import Timeline
 from unstall.guard.policy.plan import Plan
 from unstall.guard.policy.routes import Route
-from unstall.guard.recorder import Recorder
+from unstall.guard.race.recorder import Recorder
 from unstall.guard.shared.state import Shared
-from unstall.guard.timeline import Timeline
 from unstall.records.vocabulary import AttemptResult, Cause, HedgeResult, Hold
 
 

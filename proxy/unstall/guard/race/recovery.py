@@ -1,16 +1,16 @@
 """Carry out the strategy's decisions: begin each leading attempt, and bring the exchange to its one end."""
 
 from unstall.guard.actions import Action, Done, Note, Respond
+from unstall.guard.attempt.failure import Failure
 from unstall.guard.attempt.state import Attempt
-from unstall.guard.client import ClientSide
-from unstall.guard.endings import Farewell, ending
-from unstall.guard.failure import Failure
+from unstall.guard.client.endings import Farewell, ending
+from unstall.guard.client.side import ClientSide
 from unstall.guard.policy.plan import HAS_UNKNOWN_KEY, Plan
-from unstall.guard.race import Race
-from unstall.guard.recorder import Recorder
-from unstall.guard.rescue import PATIENCE_SHARE
+from unstall.guard.race.attempts import Race
+from unstall.guard.race.recorder import Recorder
 from unstall.guard.shared.state import Shared
-from unstall.guard.strategy import GiveUp, KeepWaiting, Retry, Strategy
+from unstall.guard.strategy.base import GiveUp, KeepWaiting, Retry, Strategy
+from unstall.guard.strategy.rescue import PATIENCE_SHARE
 from unstall.records.vocabulary import AttemptResult, Cause, Outcome, Remedy
 
 _REMEDIES = {Cause.REPLAY: Remedy.REPLAY, Cause.FALLBACK: Remedy.FALLBACK}

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Protocol
 
+from unstall.guard.attempt.failure import Failure
 from unstall.guard.attempt.state import Attempt
-from unstall.guard.failure import Failure
 from unstall.guard.policy.routes import Route
 from unstall.records.vocabulary import Cause
 

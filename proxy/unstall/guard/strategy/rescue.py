@@ -2,14 +2,14 @@
 
 import math
 
+from unstall.guard.attempt.failure import Failure
 from unstall.guard.attempt.state import Attempt
-from unstall.guard.client import ClientSide
-from unstall.guard.failure import Failure
+from unstall.guard.client.side import ClientSide
 from unstall.guard.policy.plan import Plan
 from unstall.guard.policy.routes import Route
 from unstall.guard.shared.repeats import MAX_FACTOR
 from unstall.guard.shared.state import Shared
-from unstall.guard.strategy import Decision, GiveUp, Retry
+from unstall.guard.strategy.base import Decision, GiveUp, Retry
 from unstall.records.vocabulary import Cause, Kind
 
 # AWS refuses a signature after five minutes.
