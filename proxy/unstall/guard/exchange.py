@@ -23,23 +23,24 @@ from unstall.guard.actions import Action, Close, Open, OpenWitness
 from unstall.guard.attempt.failure import Failure
 from unstall.guard.attempt.state import Attempt, Signal
 from unstall.guard.attempt.timers import Timer, describe, timer_of
-from unstall.guard.client.endings import Farewell, error_response
+from unstall.guard.client.endings import error_response
 from unstall.guard.client.side import ClientSide
 from unstall.guard.drill import FAKED, Drill, FaultFilter
 from unstall.guard.policy.incoming import Incoming
 from unstall.guard.policy.plan import Plan, Policy, make_plan
-from unstall.guard.race import fillers
 from unstall.guard.race.attempts import Race
 from unstall.guard.race.delivery import Delivery
+from unstall.guard.race.fillers import Fillers
 from unstall.guard.race.hedging import Hedging
 from unstall.guard.race.recorder import Recorder
 from unstall.guard.race.recovery import Recovery
 from unstall.guard.shared.state import Shared
-from unstall.guard.strategy.base import Strategy, Watch
+from unstall.guard.strategy.base import Strategy
 from unstall.guard.strategy.rescue import Rescue
+from unstall.guard.strategy.watch import Watch
 from unstall.guard.view import flow_of
 from unstall.records.views import Flow, Tcp
-from unstall.records.vocabulary import AttemptResult, Kind, Outcome, Phase, Remedy
+from unstall.records.vocabulary import Kind, Phase
 from unstall.text import clip
 
 _KILLED = Failure(kind=Kind.MANUAL, detail="stopped with `unstall kill`")
@@ -75,16 +76,20 @@ class Exchange:
         self._fault = fault
         self._actions: list[Action] = []
         """The parts below add to it, and each call hands it over."""
-        client = self._client = ClientSide(plan, self._actions, now)
-        recorder = self._recorder = Recorder(plan, shared, client, self._actions, now)
-        race = self._race = Race(plan, shared, recorder, self._actions)
+        client = ClientSide(plan, self._actions, now)
+        recorder = Recorder(plan, shared, client, self._actions, now)
+        race = Race(plan, shared, recorder, self._actions)
         strategy: Strategy = Rescue(plan, shared, client)
         if plan.policy.watch_only:
             strategy = Watch(strategy, plan.route)
+        self._client = client
+        self._recorder = recorder
+        self._race = race
         self._strategy = strategy
         self._recovery = Recovery(plan, shared, strategy, race, client, recorder, self._actions)
         self._hedging = Hedging(plan, shared, strategy, race, client, recorder, self._recovery)
         self._delivery = Delivery(plan, strategy, race, client, self._recovery, self._hedging, self._actions)
+        self._fillers = Fillers(plan, strategy, race, client, self._delivery)
 
     @property
     def closed(self) -> bool:
@@ -141,7 +146,7 @@ class Exchange:
     def _handle(self, now: float, happened: inputs.Input) -> None:
         if self._recovery.over:
             if isinstance(happened, inputs.ClientLeft):
-                self._recovery.forget_farewell(now)
+                self._recovery.forget_ending()
             self._recovery.tick(now)
             return
         lead = self._race.lead
@@ -157,7 +162,7 @@ class Exchange:
                 if lead and lead.reading:
                     self._client_spoke(now, lead, message)
             case inputs.ClientLeft():
-                self._client_left(now)
+                self._recovery.client_left(now)
             case inputs.Shutdown():
                 self._stop(now, _SHUTDOWN)
             case inputs.Kill(None):
@@ -211,7 +216,7 @@ class Exchange:
         if race.lead:
             self._hedging.tick(now, race.lead)
         if not self._recovery.over and not self.plan.policy.watch_only:
-            self._keep_client_waiting(now)
+            self._fillers.tick(now)
 
     def _run_timer(self, now: float, attempt: Attempt) -> None:
         if attempt.opaque and attempt.opaque.kept_until is not None:
@@ -231,14 +236,9 @@ class Exchange:
         timer = timer_of(attempt)
         if timer is None or now < timer.due:
             return None
-        if self.plan.policy.watch_only and (timer.kind is None or self._is_reported(timer)):
+        if self.plan.policy.watch_only and (timer.kind is None or self._recovery.is_reported(timer)):
             return None
         return timer
-
-    def _is_reported(self, timer: Timer | None) -> bool:
-        """Whether the silence that this timer measures has had its verdict already."""
-        reported_at = self._recovery.reported_at
-        return timer is not None and reported_at is not None and timer.since < reported_at
 
     def _watch_path(self, now: float, attempt: Attempt) -> None:
         if self.plan.policy.watch_only:
@@ -253,83 +253,12 @@ class Exchange:
         if not hedged and attempt.path.wants_witness(now):
             self._actions.append(OpenWitness(attempt.number))
 
-    def _keep_client_waiting(self, now: float) -> None:
-        client = self._client
-        lead = self._race.lead
-        if lead and timer_of(lead) is None:
-            # With no deadline of ours, nothing may be kept back, and the client's own timer must keep running.
-            if lead.body:
-                self._delivery.release(now, lead)
-        elif not client.head_sent:
-            self._send_head_if_due(now)
-        elif not self.plan.call.streaming:
-            self._pass_padding(now, lead)
-        elif lead is None or lead.phase is not Phase.FINISHED:
-            self._fill(now, lead)
-
-    def _send_head_if_due(self, now: float) -> None:
-        client = self._client
-        if now - client.began < self.plan.head_wait:
-            return
-        for attempt in (self._race.lead, self._race.hedge):
-            if attempt and attempt.body:
-                client.head(now, attempt, decoded=True)
-                return
-        if self._strategy.waiting and client.takes_own_head():
-            client.own_head(now)
-
-    def _pass_padding(self, now: float, lead: Attempt | None) -> None:
-        """A document has no filler, but the provider's own whitespace suits any attempt's."""
-        if lead and lead.holdback.holding:
-            self._client.events(now, lead, lead.holdback.take())
-
-    def _fill(self, now: float, lead: Attempt | None) -> None:
-        client = self._client
-        forms = fillers.forms_due(now, self.plan, client, self._race, waiting=self._strategy.waiting)
-        reader = None if forms is None else client.reader()
-        if forms is None or reader is None:
-            return
-        filler = reader.filler(forms)
-        if filler:
-            client.filler(now, filler)
-        elif lead and fillers.must_release(now, self.plan, client, lead):
-            self._delivery.release(now, lead)
-
     def _client_spoke(self, now: float, lead: Attempt, message: bytes) -> None:
         assert lead.body
         was_awaited = lead.body.reader.awaits_client
         lead.body.reader.client_sent(message)
         if was_awaited:
             lead.restart_timers(now)
-
-    def _client_left(self, now: float) -> None:
-        race = self._race
-        race.drop_hedge(now)
-        lead = race.lead
-        nothing = Farewell(Remedy.NONE, [])
-        if lead is None:
-            self._recovery.finish(now, Outcome.CANCELLED, None, nothing)
-            return
-        # Many clients leave at a finish reason.
-        had_it_all = lead.phase in (Phase.MARKED, Phase.FINISHED) and not lead.holdback.holding
-        if had_it_all or lead.error:
-            self._recovery.complete(now, lead, [])
-            return
-        timer = timer_of(lead)
-        timeout = timer and self._client.own_timeout(now, lead)
-        if self._is_reported(timer):
-            race.end(now, lead, AttemptResult.STALLED, abandoned=False)
-        elif timeout:
-            failure = Failure(kind=Kind.CLIENT_TIMEOUT, detail=f"the client gave up after {timeout:g} s of silence")
-            # Its retry then draws fillers, in case the request is only slow.
-            self._shared.repeats.timed_out(self.plan.incoming, now, lead.factor)
-            self._recorder.stalled(now, lead, failure, Remedy.NONE)
-            race.end(now, lead, AttemptResult.STALLED, failure, abandoned=False)
-        else:
-            race.end(now, lead, AttemptResult.CANCELLED, abandoned=False)
-            self._recovery.finish(now, Outcome.CANCELLED, lead, nothing)
-            return
-        self._recovery.finish(now, Outcome.ABORTED, lead, nothing)
 
     def _stop(self, now: float, failure: Failure) -> None:
         self._race.drop_hedge(now)

@@ -22,37 +22,37 @@ _STATUSES = {
 }
 
 
-class Farewell(NamedTuple):
+class LastActions(NamedTuple):
     remedy: Remedy
     actions: list[Action]
     not_before: float = 0.0
 
 
-def ending(plan: Plan, client: ClientSide, failure: Failure) -> Farewell:
+def ending(plan: Plan, client: ClientSide, failure: Failure) -> LastActions:
     abort = Abort(f"unstall: {failure.kind or failure.category}")
     if plan.policy.watch_only:
         remedy = Remedy.FIN if failure.kind is Kind.MANUAL else Remedy.NONE
-        return Farewell(remedy, [End() if failure.kind is Kind.TRUNCATED else abort])
+        return LastActions(remedy, [End() if failure.kind is Kind.TRUNCATED else abort])
     if plan.websocket:
-        return Farewell(Remedy.CLOSE, [abort])
+        return LastActions(Remedy.CLOSE, [abort])
     if not client.head_sent:
         # Clients give a failed connection more tries than a status, and a longer backoff.
         if failure.kind is Kind.CONNECT and not failure.lasting:
-            return Farewell(Remedy.DROP, [abort])
-        return Farewell(Remedy.STATUS, [failure.response or _response(plan.call.dialect, failure)])
+            return LastActions(Remedy.DROP, [abort])
+        return LastActions(Remedy.STATUS, [failure.response or _response(plan.call.dialect, failure)])
 
     reader = client.reader()
     if reader is None or not plan.call.streaming:
-        return Farewell(Remedy.FIN, [abort])
+        return LastActions(Remedy.FIN, [abort])
     if plan.profile.ending is Ending.JSON:
         error = plan.call.dialect.error_body(_message(failure), 503)
-        return Farewell(Remedy.JSON, [Send([error]), End()], client.last_sent + _JSON_GAP_SECONDS)
+        return LastActions(Remedy.JSON, [Send([error]), End()], client.last_sent + _JSON_GAP_SECONDS)
     if plan.profile.ending is Ending.EVENT:
         started = client.committed is not None
         event = reader.error_event(_message(failure), started=started, status=_status_of(failure))
         if event:
-            return Farewell(Remedy.EVENT, [Send([event]), abort])
-    return Farewell(Remedy.FIN, [abort])
+            return LastActions(Remedy.EVENT, [Send([event]), abort])
+    return LastActions(Remedy.FIN, [abort])
 
 
 def error_response(dialect: Dialect, status: int, message: str, more: Mapping[str, str]) -> Respond:

@@ -4,78 +4,125 @@ import math
 
 from unstall.dialects.base import Filler
 from unstall.guard.attempt.state import Attempt
+from unstall.guard.attempt.timers import timer_of
 from unstall.guard.client.side import ClientSide
 from unstall.guard.policy.plan import ADVERTISED_SHARE, DEFAULT_FILLER_SECONDS, Plan
 from unstall.guard.race.attempts import Race
-from unstall.records.vocabulary import Hold
+from unstall.guard.race.delivery import Delivery
+from unstall.guard.strategy.base import Strategy
+from unstall.records.vocabulary import Hold, Phase
 
 # Once held bytes stop, a filler this soon starts the agent's timer about when the last of them would have.
 _QUIET_SECONDS = 2.0
 _STALLED_TOO_SECONDS = 60.0
 
 
-def forms_due(now: float, plan: Plan, client: ClientSide, race: Race, *, waiting: bool) -> frozenset[Filler] | None:
-    """The forms in which a filler may go out now, or None if none is due. `waiting` is for an outage."""
-    interval = plan.policy.filler_interval
-    if not interval:
+class Fillers:
+    def __init__(self, plan: Plan, strategy: Strategy, race: Race, client: ClientSide, delivery: Delivery) -> None:
+        self._plan = plan
+        self._strategy = strategy
+        self._race = race
+        self._client = client
+        self._delivery = delivery
+
+    def tick(self, now: float) -> None:
+        lead = self._race.lead
+        if lead and timer_of(lead) is None:
+            # With no deadline of ours, nothing may be kept back, and the client's own timer must keep running.
+            if lead.body:
+                self._delivery.release(now, lead)
+        elif not self._client.head_sent:
+            self._send_head_if_due(now)
+        elif not self._plan.call.streaming:
+            # A document has no filler, but the provider's own whitespace suits any attempt's.
+            if lead and lead.holdback.holding:
+                self._client.events(now, lead, lead.holdback.take())
+        elif lead is None or lead.phase is not Phase.FINISHED:
+            self._fill(now, lead)
+
+    def _send_head_if_due(self, now: float) -> None:
+        client = self._client
+        if now - client.began < self._plan.head_wait:
+            return
+        for attempt in (self._race.lead, self._race.hedge):
+            if attempt and attempt.body:
+                client.head(now, attempt, decoded=True)
+                return
+        if self._strategy.waiting and client.takes_own_head():
+            client.own_head(now)
+
+    def _fill(self, now: float, lead: Attempt | None) -> None:
+        forms = self._forms_due(now, lead)
+        if forms is None:
+            return
+        reader = self._client.reader()
+        if reader is None:
+            return
+        filler = reader.filler(forms)
+        if filler:
+            self._client.filler(now, filler)
+        elif lead and self._must_release(now, lead):
+            self._delivery.release(now, lead)
+
+    def _forms_due(self, now: float, lead: Attempt | None) -> frozenset[Filler] | None:
+        """The forms in which a filler may go out now, or None if none is due."""
+        client = self._client
+        profile = self._plan.profile
+        interval = self._plan.policy.filler_interval
+        if not interval:
+            return None
+        second = self._second_attempt()
+        if client.withheld_at is not None or second or lead is None:
+            # With no proxy, the client would not be in this silence.
+            interval = min(interval, (self._plan.advertised_timeout or math.inf) / 3)
+        late = now - client.last_sent >= interval
+
+        # An agent that retries by itself keeps its own timer, unless it has reason to wait.
+        in_outage = self._strategy.waiting and not client.committed
+        if not profile.resends or lead is None or in_outage or self._shows_work(lead):
+            return profile.harmless_fillers if late else None
+        if second and late and self._needs_more_time(now, second):
+            return profile.harmless_fillers
+        if client.withheld_at is None or not (late or now - client.withheld_at >= _QUIET_SECONDS):
+            return None
+        # Comments alone would not have reset a timer that counts events.
+        return profile.harmless_fillers if client.withheld_event else profile.fillers
+
+    def _shows_work(self, attempt: Attempt) -> bool:
+        body = attempt.reading
+        if body and body.reader.item_open:
+            return True
+        loading = attempt.route.local and attempt.first_content_at is None
+        return self._plan.call.flex or loading or attempt.factor > 1
+
+    def _second_attempt(self) -> Attempt | None:
+        race = self._race
+        if race.hedge:
+            return race.hedge
+        if race.lead and race.lead.number > 1 and not self._client.committed:
+            return race.lead
         return None
-    profile = plan.profile
-    lead = race.lead
-    second = _second_attempt(client, race)
-    if client.withheld_at is not None or second or lead is None:
-        # With no proxy, the client would not be in this silence.
-        interval = min(interval, (plan.advertised_timeout or math.inf) / 3)
-    silence = now - client.last_sent
-    late = silence >= interval
 
-    # An agent that retries by itself keeps its own timer, unless it has reason to wait.
-    in_outage = lead is None or (waiting and not client.committed)
-    if not profile.resends or in_outage or (lead and _shows_work(plan, lead)):
-        return profile.harmless_fillers if late else None
-    if second and late and _needs_more_time(now, plan, second, silence):
-        return profile.harmless_fillers
-    if client.withheld_at is None or not (late or now - client.withheld_at >= _QUIET_SECONDS):
-        return None
-    # Comments alone would not have reset a timer that counts events.
-    return profile.harmless_fillers if client.withheld_event else profile.fillers
+    def _needs_more_time(self, now: float, second: Attempt) -> bool:
+        """Whether the agent's timer is about to cut short a second attempt that still looks alive.
 
+        Each filler restarts that timer. Sent sooner, or for an attempt that has stalled too, it would only put off the
+        agent's own retry.
+        """
+        if now - second.gaps.since > _STALLED_TOO_SECONDS:
+            return False
+        # Whoever shortened the interval has an agent whose timer is shorter than its default.
+        if self._plan.policy.filler_interval < DEFAULT_FILLER_SECONDS:
+            return True
+        timeout = min(self._plan.profile.timeouts, default=0.0)
+        return now - self._client.last_sent >= timeout * ADVERTISED_SHARE
 
-def must_release(now: float, plan: Plan, client: ClientSide, attempt: Attempt) -> bool:
-    """Whether a client that can take no filler needs the held bytes themselves, to keep its timer from firing."""
-    if client.withheld_at is None or not attempt.holdback.holding:
-        return False
-    timeout = plan.advertised_timeout or min(plan.profile.timeouts, default=None)
-    if timeout:
-        return now - client.last_sent >= timeout * ADVERTISED_SHARE
-    # Its timer is unknown. Only a user who asked for whole answers has accepted that risk.
-    return attempt.holdback.hold is not Hold.ALL
-
-
-def _shows_work(plan: Plan, attempt: Attempt) -> bool:
-    body = attempt.reading
-    if body and body.reader.item_open:
-        return True
-    loading = attempt.route.local and attempt.first_content_at is None
-    return plan.call.flex or loading or attempt.factor > 1
-
-
-def _second_attempt(client: ClientSide, race: Race) -> Attempt | None:
-    if race.hedge:
-        return race.hedge
-    if race.lead and race.lead.number > 1 and not client.committed:
-        return race.lead
-    return None
-
-
-def _needs_more_time(now: float, plan: Plan, second: Attempt, silence: float) -> bool:
-    """Whether the agent's timer is about to cut short a second attempt that still looks alive.
-
-    Each filler restarts that timer. Sent sooner, or for an attempt that has stalled too, it would only put off the
-    agent's own retry.
-    """
-    if now - second.gaps.since > _STALLED_TOO_SECONDS:
-        return False
-    # Whoever shortened the interval has an agent whose timer is shorter than its default.
-    if plan.policy.filler_interval < DEFAULT_FILLER_SECONDS:
-        return True
-    return silence >= min(plan.profile.timeouts, default=0.0) * ADVERTISED_SHARE
+    def _must_release(self, now: float, attempt: Attempt) -> bool:
+        """Whether a client that can take no filler needs the held bytes themselves, to keep its timer from firing."""
+        if self._client.withheld_at is None or not attempt.holdback.holding:
+            return False
+        timeout = self._plan.advertised_timeout or min(self._plan.profile.timeouts, default=None)
+        if timeout:
+            return now - self._client.last_sent >= timeout * ADVERTISED_SHARE
+        # Its timer is unknown. Only a user who asked for whole answers has accepted that risk.
+        return attempt.holdback.hold is not Hold.ALL

@@ -105,13 +105,13 @@ class Hedging:
         self._shared.kept.keep(self._plan.incoming, Respond(200, {"content-type": content_type}, body), now)
 
         failure = _overtaken(now, lead)
-        farewell = ending(self._plan, self._client, failure)
-        saved = self._overtake(now, lead, farewell.remedy, "its retry will get the answer of its hedge")
+        last = ending(self._plan, self._client, failure)
+        saved = self._overtake(now, lead, last.remedy, "its retry will get the answer of its hedge")
         self._race.decide(now, hedge, HedgeResult.WON, saved)
         self._recorder.resumed(now, hedge)
         self._strategy.on_answer(hedge)
         self._race.end(now, hedge, AttemptResult.KEPT, abandoned=False)
-        self._recovery.finish(now, Outcome.ABORTED, hedge, farewell, failure)
+        self._recovery.finish(now, Outcome.ABORTED, hedge, last, failure)
 
     def _begin(self, now: float, lead: Attempt, route: Route) -> None:
         standby = self._client.committed is not None

@@ -3,7 +3,8 @@
 from unstall.guard.actions import Action, Done, Note, Respond
 from unstall.guard.attempt.failure import Failure
 from unstall.guard.attempt.state import Attempt
-from unstall.guard.client.endings import Farewell, ending
+from unstall.guard.attempt.timers import Timer, timer_of
+from unstall.guard.client.endings import LastActions, ending
 from unstall.guard.client.side import ClientSide
 from unstall.guard.policy.plan import HAS_UNKNOWN_KEY, Plan
 from unstall.guard.race.attempts import Race
@@ -11,9 +12,10 @@ from unstall.guard.race.recorder import Recorder
 from unstall.guard.shared.state import Shared
 from unstall.guard.strategy.base import GiveUp, KeepWaiting, Retry, Strategy
 from unstall.guard.strategy.rescue import PATIENCE_SHARE
-from unstall.records.vocabulary import AttemptResult, Cause, Outcome, Remedy
+from unstall.records.vocabulary import AttemptResult, Cause, Kind, Outcome, Phase, Remedy
 
 _REMEDIES = {Cause.REPLAY: Remedy.REPLAY, Cause.FALLBACK: Remedy.FALLBACK}
+_NOTHING = LastActions(Remedy.NONE, [])
 
 
 class Recovery:
@@ -34,8 +36,7 @@ class Recovery:
         self.next_try: Retry | None = None
         self.failure: Failure | None = None
         """How the first route last failed."""
-        self.reported_at: float | None = None
-        """When a silence that is only being watched got its verdict."""
+        self._reported_at: float | None = None
         self._plan = plan
         self._shared = shared
         self._strategy = strategy
@@ -43,7 +44,7 @@ class Recovery:
         self._client = client
         self._recorder = recorder
         self._actions = actions
-        self._farewell = Farewell(Remedy.NONE, [])
+        self._last = _NOTHING
 
     def begin(self, now: float) -> None:
         plan = self._plan
@@ -64,9 +65,9 @@ class Recovery:
     def tick(self, now: float) -> None:
         """Do what has been put off until now."""
         if self.over:
-            if not self.done and now >= self._farewell.not_before:
+            if not self.done and now >= self._last.not_before:
                 self.done = True
-                self._actions += [*self._farewell.actions, Done()]
+                self._actions += [*self._last.actions, Done()]
         elif self.next_try and now >= self.next_try.not_before:
             retry = self.next_try
             self.next_try = None
@@ -92,7 +93,7 @@ class Recovery:
             case Retry() as retry:
                 self._retry(now, attempt, failure, retry)
             case KeepWaiting():
-                self.reported_at = now
+                self._reported_at = now
                 self._recorder.stalled(now, attempt, failure, Remedy.NONE)
                 return False
             case GiveUp(reason):
@@ -107,17 +108,17 @@ class Recovery:
         told = failure
         if attempt and attempt.route.fallback and self.failure and not self._client.committed and not failure.shutdown:
             told = self.failure
-        farewell = ending(self._plan, self._client, told)
+        last = ending(self._plan, self._client, told)
         if failure.ours:
             self._actions.append(Note(f"a request failed inside the proxy: {failure.detail}"))
         elif attempt and failure.kind:
-            self._recorder.stalled(now, attempt, failure, farewell.remedy, why)
+            self._recorder.stalled(now, attempt, failure, last.remedy, why)
         if attempt:
             self._race.end(now, attempt, _result(failure), failure, abandoned=False)
         erred = told.error or (attempt and attempt.route.fallback is None and attempt.error)
-        self.finish(now, Outcome.PROVIDER_ERROR if erred else Outcome.ABORTED, attempt, farewell, told)
+        self.finish(now, Outcome.PROVIDER_ERROR if erred else Outcome.ABORTED, attempt, last, told)
 
-    def complete(self, now: float, attempt: Attempt, last: list[Action]) -> None:
+    def complete(self, now: float, attempt: Attempt, actions: list[Action]) -> None:
         """End the request with this attempt's whole response, which may be the provider's error."""
         self._race.drop_hedge(now)
         if attempt.error:
@@ -128,27 +129,58 @@ class Recovery:
             result = AttemptResult.DELIVERED
             outcome = Outcome.OK if attempt.cause is Cause.FIRST else Outcome.RESCUED
         self._race.end(now, attempt, result, abandoned=False)
-        self.finish(now, outcome, attempt, Farewell(Remedy.NONE, last))
+        self.finish(now, outcome, attempt, LastActions(Remedy.NONE, actions))
 
     def finish(
-        self, now: float, outcome: Outcome, attempt: Attempt | None, farewell: Farewell, failure: Failure | None = None
+        self, now: float, outcome: Outcome, attempt: Attempt | None, last: LastActions, failure: Failure | None = None
     ) -> None:
         assert not self.over
         self.over = True
         self.next_try = None
-        self._farewell = farewell
+        self._last = last
         self._recorder.finished(now, outcome, attempt, failure)
         self.tick(now)
 
-    def forget_farewell(self, now: float) -> None:
+    def forget_ending(self) -> None:
         """The client has left before its ending was due."""
-        self._farewell = Farewell(Remedy.NONE, [])
-        self.tick(now)
+        self._last = _NOTHING
+
+    def client_left(self, now: float) -> None:
+        race = self._race
+        race.drop_hedge(now)
+        lead = race.lead
+        if lead is None:
+            self.finish(now, Outcome.CANCELLED, None, _NOTHING)
+            return
+        # Many clients leave at a finish reason.
+        had_it_all = lead.phase in (Phase.MARKED, Phase.FINISHED) and not lead.holdback.holding
+        if had_it_all or lead.error:
+            self.complete(now, lead, [])
+            return
+        timer = timer_of(lead)
+        timeout = timer and self._client.own_timeout(now, lead)
+        outcome = Outcome.ABORTED
+        if self.is_reported(timer):
+            race.end(now, lead, AttemptResult.STALLED, abandoned=False)
+        elif timeout:
+            failure = Failure(kind=Kind.CLIENT_TIMEOUT, detail=f"the client gave up after {timeout:g} s of silence")
+            # Its retry then draws fillers, in case the request is only slow.
+            self._shared.repeats.timed_out(self._plan.incoming, now, lead.factor)
+            self._recorder.stalled(now, lead, failure, Remedy.NONE)
+            race.end(now, lead, AttemptResult.STALLED, failure, abandoned=False)
+        else:
+            race.end(now, lead, AttemptResult.CANCELLED, abandoned=False)
+            outcome = Outcome.CANCELLED
+        self.finish(now, outcome, lead, _NOTHING)
+
+    def is_reported(self, timer: Timer | None) -> bool:
+        """Whether the silence that this timer measures has had its verdict already, and is only being watched."""
+        return timer is not None and self._reported_at is not None and timer.since < self._reported_at
 
     def _answer_from_standby(self, now: float, response: Respond) -> None:
         self._recorder.timeline.add(now, "standby")
         self._shared.repeats.succeeded(self._plan.incoming)
-        self.finish(now, Outcome.RESCUED, None, Farewell(Remedy.NONE, [response]))
+        self.finish(now, Outcome.RESCUED, None, LastActions(Remedy.NONE, [response]))
 
     def _hand_to_hedge(self, now: float, attempt: Attempt, failure: Failure) -> None:
         if failure.kind:

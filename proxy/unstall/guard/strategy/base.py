@@ -1,4 +1,4 @@
-"""Decide what follows a failure, and when a quiet attempt gets a hedge. A strategy decides; it does nothing."""
+"""What every strategy offers an exchange."""
 
 from dataclasses import dataclass
 from typing import Protocol
@@ -40,48 +40,20 @@ class Strategy(Protocol):
     def obstacle(self) -> str | None:
         """Why the request can never be sent twice."""
 
-    def first(self, now: float) -> Retry: ...
+    def first(self, now: float) -> Retry:
+        """Where the request starts."""
 
-    def on_sent(self, attempt: Attempt) -> None: ...
+    def on_sent(self, attempt: Attempt) -> None:
+        """An attempt got its connection, so it may be billed."""
 
-    def on_failure(self, now: float, attempt: Attempt, failure: Failure) -> Decision: ...
+    def on_failure(self, now: float, attempt: Attempt, failure: Failure) -> Decision:
+        """The only attempt that could serve the client has failed."""
 
-    def on_hedge_failure(self, now: float, hedge: Attempt, failure: Failure) -> None: ...
+    def on_hedge_failure(self, now: float, hedge: Attempt, failure: Failure) -> None:
+        """The leading attempt goes on."""
 
-    def on_answer(self, attempt: Attempt) -> None: ...
+    def on_answer(self, attempt: Attempt) -> None:
+        """An attempt has given a whole answer."""
 
     def hedge_route(self, now: float, *, standby: bool) -> Route | None:
         """Where a hedge could go now."""
-
-
-class Watch:
-    """`--watch-only`: report what would have been done, and let the one attempt run on."""
-
-    waiting = False
-
-    def __init__(self, rescue: Strategy, route: Route) -> None:
-        self._rescue = rescue
-        self._route = route
-
-    def obstacle(self) -> str | None:
-        return self._rescue.obstacle()
-
-    def first(self, now: float) -> Retry:
-        return Retry(self._route, Cause.FIRST, now)
-
-    def on_sent(self, attempt: Attempt) -> None:
-        self._rescue.on_sent(attempt)
-
-    def on_failure(self, now: float, attempt: Attempt, failure: Failure) -> Decision:
-        if failure.was_silence or (not attempt.sent and not failure.refused and not failure.lasting):
-            return KeepWaiting()
-        return GiveUp(None)
-
-    def on_hedge_failure(self, now: float, hedge: Attempt, failure: Failure) -> None:
-        raise AssertionError("a watched request has no hedge")
-
-    def on_answer(self, attempt: Attempt) -> None:
-        self._rescue.on_answer(attempt)
-
-    def hedge_route(self, now: float, *, standby: bool) -> Route | None:
-        return self._rescue.hedge_route(now, standby=standby)
