@@ -5,18 +5,21 @@ import itertools
 import statistics
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 
 from bench.hedging.models import MODELS
 from bench.hedging.simulation import Scenario, Simulation, Tally
 from unstall.guard.policy.limits import Timeouts
 from unstall.guard.policy.plan import Policy
+from unstall.guard.policy.profiles import Profile
 from unstall.records.vocabulary import Hold
 
 # Under `--hold all` every wait can be hedged, so it is also the most that hedging can cost.
+_HEDGING = Policy(hold=Hold.ALL, clients=(Profile("any", "*"),))
 POLICIES = {
-    "hedges": Policy(hold=Hold.ALL),
-    "60 s": Policy(hold=Hold.ALL, hedge_after="off", timeouts=Timeouts(idle_timeout=60)),
-    "300 s": Policy(hold=Hold.ALL, hedge_after="off"),
+    "hedges": _HEDGING,
+    "60 s": replace(_HEDGING, hedge_after="off", timeouts=Timeouts(idle_timeout=60)),
+    "300 s": replace(_HEDGING, hedge_after="off"),
 }
 STALL_RATES = (0.001, 0.05)
 MAX_EXTRA_REQUESTS = 0.03

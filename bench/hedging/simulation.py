@@ -2,7 +2,6 @@
 
 import heapq
 import itertools
-import json
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -10,7 +9,7 @@ from functools import partial
 from random import Random
 
 from bench.hedging.models import Model, Pace
-from unstall.dialects.classify import classify
+from unstall.dialects.base import Call, Dialect, Event, Reader, Role
 from unstall.guard import actions, inputs
 from unstall.guard.exchange import open_exchange
 from unstall.guard.policy.incoming import Incoming
@@ -28,16 +27,29 @@ _TICK_SECONDS = 0.1
 _HOST = "api.example.com"
 _PATH = "/v1/chat/completions"
 _HEAD = inputs.Head(200, {})
-_CALL = classify("POST", _PATH, {}, b'{"model":"m","stream":true,"messages":[]}')
+_TEXT = b"text"
+_CALL_OPENS = b"a tool call opens"
+_END = b"end"
 
 
-def _chunk(delta: object, finish: str | None = None) -> bytes:
-    return b"data: %b\n\n" % json.dumps({"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}).encode()
+class _WordReader(Reader):
+    """Each of the three chunks is one event. Parsing JSON would double the run's time, and change no decision."""
+
+    buffered = 0
+
+    def feed(self, data: bytes) -> list[Event]:
+        self.item_open = self.tool_open = data == _CALL_OPENS
+        return [Event(data, Role.FINISH if data == _END else Role.CONTENT)]
+
+    def close(self) -> list[Event]:
+        return []
+
+    def unfinished(self) -> bytes:
+        return b""
 
 
-_TEXT = _chunk({"content": "Hello"})
-_CALL_OPENS = _chunk({"tool_calls": [{"index": 0, "id": "1", "function": {"name": "f", "arguments": "{"}}]})
-_END = _chunk({"tool_calls": [{"index": 0, "function": {"arguments": "}"}}]}, "tool_calls") + b"data: [DONE]\n\n"
+_DIALECT = Dialect("words", _WordReader, lambda message, status: b"")
+_CALL = Call(_DIALECT, streaming=True, model="m", replayable=True, generates=True)
 
 
 @dataclass(frozen=True, slots=True)
