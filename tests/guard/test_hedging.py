@@ -79,6 +79,12 @@ def test_a_first_attempt_that_fails_leaves_the_answer_to_its_hedge(failure):
     assert exchange.verdicts[0].remedy == "hedge"
 
 
+@pytest.mark.parametrize("hold", list(Hold))
+def test_an_error_of_the_first_attempt_does_not_win(hold):
+    exchange = World(hold=hold).request().wait(45).on(1).error(503).on(2).answer(id="2")
+    assert (exchange.body, exchange.finished.outcome) == (SECOND, "rescued")
+
+
 @pytest.mark.parametrize(
     ("settings", "request_"),
     [

@@ -8,7 +8,7 @@ from unstall.records.vocabulary import Kind
 
 _TIMER_VERDICTS = (Kind.HEADERS, Kind.IDLE, Kind.NO_PROGRESS, Kind.OVERTAKEN)
 # Cloudflare's own, which not all clients retry. 524 is its 100 s limit for the origin's head.
-_EDGE_STATUSES = range(520, 525)
+EDGE_STATUSES = range(520, 525)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -53,4 +53,4 @@ class Failure:
         """It is a retryable error in a form that clients do not all retry."""
         if self.error is None or not self.error.category.retryable:
             return False
-        return self.status is None or self.status in _EDGE_STATUSES
+        return self.status is None or self.status in EDGE_STATUSES

@@ -4,7 +4,7 @@ from unstall.dialects.base import Category, Event, ProviderError, Role
 from unstall.dialects.framing.encoding import DecodeError
 from unstall.guard.actions import Abort, Action, End, Note, Respond, Send
 from unstall.guard.attempt.body import MAX_SAMPLE_BYTES, UNDECODED, OpaqueBody, ReadBody
-from unstall.guard.attempt.failure import Failure
+from unstall.guard.attempt.failure import EDGE_STATUSES, Failure
 from unstall.guard.attempt.state import Attempt
 from unstall.guard.client.side import ClientSide
 from unstall.guard.inputs import Head
@@ -135,14 +135,21 @@ class Delivery:
         return self._plan.hold is Hold.NONE or never_twice
 
     def _opaque_head(self, now: float, attempt: Attempt, opaque: OpaqueBody, head: Head) -> None:
-        plan = self._plan
-        replaceable = attempt.number > 1 or plan.policy.wait_for_provider or plan.fallbacks or head.status >= 520
-        if head.status >= 400 and plan.call.dialect.reader and (plan.hold is not Hold.NONE or replaceable):
+        if self._keeps_error(attempt, head.status):
             opaque.kept_until = now + _ERROR_WAIT_SECONDS
         elif attempt is self._race.hedge or self._client.head_sent or attempt.route.fallback:
             self._fail_on_status(now, attempt, head.status, None, relayable=False)
         else:
             self._pass_unread(now, attempt, b"")
+
+    def _keeps_error(self, attempt: Attempt, status: int) -> bool:
+        plan = self._plan
+        if status < 400 or plan.call.dialect.reader is None:
+            return False
+        if plan.hold is not Hold.NONE or status in EDGE_STATUSES:
+            return True
+        # Even under `--hold none`, an error waits if another attempt could take its place.
+        return bool(attempt.number > 1 or self._race.hedge or plan.policy.wait_for_provider or plan.fallbacks)
 
     def _opaque_data(self, now: float, attempt: Attempt, opaque: OpaqueBody, data: bytes) -> None:
         note = opaque.feed(data)

@@ -132,7 +132,9 @@ class Rescue:
             return "its replays are used up"
         if self._tries and self._shared.breakers.is_open(self._breaker, now):
             return "replays to this provider keep failing and are paused"
-        if 0 < self._head_deadline() - now < _MIN_HEAD_SECONDS < now - self._client.began:
+        # A client with a very short timer still gets the replay of a failure that came at once.
+        has_waited = now - self._client.began > _MIN_HEAD_SECONDS
+        if has_waited and 0 < self._head_deadline() - now < _MIN_HEAD_SECONDS:
             return "the client would not wait for one"
         return None
 
