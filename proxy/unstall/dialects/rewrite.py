@@ -43,9 +43,10 @@ def with_model(
     if in_path and in_path.lastgroup == "google":
         # Gemini repeats the path's "models/" in the body. Mistral on Vertex leaves the version out there.
         model = "".join(_value(fields["model"]).rpartition("/")[:2]) + model.partition("@")[0]
-    # Each value is still the client's own bytes, unless only the lenient parser could read them.
-    encode = msgspec.json.encode if isinstance(fields["model"], msgspec.Raw) else dump
-    body = encode(fields | {"model": model})
+    if isinstance(fields["model"], msgspec.Raw):  # Every other value stays the client's own bytes.
+        body = msgspec.json.encode(fields | {"model": model})
+    else:  # Only the lenient parser could read the body.
+        body = dump(fields | {"model": model})
     kept = {name: value for name, value in headers.items() if name not in _OF_THE_OLD_BODY}
     return route + mark + query, kept | {"content-length": str(len(body))}, body
 
