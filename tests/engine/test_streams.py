@@ -94,13 +94,13 @@ def test_a_client_that_leaves_takes_the_upstream_request_with_it(provider, start
 
 
 def test_a_client_that_reads_slowly_causes_no_stall(provider, start_proxy):
-    proxy = start_proxy("--idle-timeout", "1")
+    proxy = start_proxy("--idle-timeout", "2")
     event = b'data: {"choices":[{"delta":{"content":"%b"}}]}\n\n' % (b"x" * 60_000)
     events = [event] * 500 + Reply().events("chat")
     provider.queue(Script([Head(), *events]))
     with proxy.client() as client, client.stream("POST", provider.url + CHAT.target, json=CHAT.json) as response:
         wait_until(lambda: "client is not reading" in proxy.api("/api/flows")[0]["diagnosis"])
-        time.sleep(3)
+        wait_until(lambda: proxy.api("/api/flows")[0]["age_seconds"] > 4)
         assert response.read() == b"".join(events)
     assert proxy.metric("unstall_stalls_total") == 0
 
