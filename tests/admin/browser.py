@@ -28,8 +28,9 @@ def watched_page(browser):
     with browser.new_context() as context:
         context.on("weberror", lambda raised: problems.append(str(raised.error)))
         context.on("console", lambda line: "Content Security Policy" in line.text and problems.append(line.text))
-        context.add_init_script(HURRY)
-        yield context.new_page()
+        page = context.new_page()
+        page.add_init_script(HURRY)
+        yield page
     assert problems == []
 
 
