@@ -13,10 +13,10 @@ from unstall.errors import SetupError
 from unstall.settings.model import SPECS, Group, Settings
 
 if TYPE_CHECKING:
-    from unstall.notify.outbox_table import Delivery
+    from unstall.notify.outbox_table import OutboxEntry
 
 _COLOURS = {"pending": "yellow", "delivered": "green", "undelivered": "red", "skipped": "dim"}
-_COLUMNS: "list[Column[Delivery]]" = [
+_COLUMNS: "list[Column[OutboxEntry]]" = [
     Column("TIME", lambda entry: clock(entry.at)),
     Column("ID", lambda entry: entry.id),
     Column("EVENT", lambda entry: entry.type),
@@ -74,22 +74,22 @@ def outbox(
         _retry(settings, ids or [], redirect, as_json)
 
 
-def _print(fetch: "Callable[[], list[Delivery]]", as_json: bool, watch: bool, empty: str) -> None:
+def _print(fetch: "Callable[[], list[OutboxEntry]]", as_json: bool, watch: bool, empty: str) -> None:
     show(fetch, _COLUMNS, as_json=as_json, watch=watch, empty=empty, note=lambda entry: entry.reason)
 
 
-def _entries(settings: Settings, everything: bool) -> "list[Delivery]":
+def _entries(settings: Settings, everything: bool) -> "list[OutboxEntry]":
     """Running proxies are asked too, since one that cannot write keeps its events in memory."""
     from unstall.admin.client import by_flag, gather, targets
     from unstall.notify import outbox_commands
-    from unstall.notify.outbox_table import Delivery
+    from unstall.notify.outbox_table import OutboxEntry
 
-    sources: list[Callable[[], list[Delivery]]] = []
+    sources: list[Callable[[], list[OutboxEntry]]] = []
     if not by_flag(settings):
         sources.append(lambda: outbox_commands.stored(settings, closed=everything))
     if targets(settings):
-        sources.append(lambda: gather(settings, "/api/outbox", Delivery))
-    found: dict[tuple[str, str], Delivery] = {}
+        sources.append(lambda: gather(settings, "/api/outbox", OutboxEntry))
+    found: dict[tuple[str, str], OutboxEntry] = {}
     problems = []
     for source in sources:
         try:

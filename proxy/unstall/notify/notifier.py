@@ -13,7 +13,7 @@ from sqlite3 import Connection
 from unstall.notify import outbox_table
 from unstall.notify.events import Notification
 from unstall.notify.outbox import Outbox, Work
-from unstall.notify.outbox_table import Delivery, DeliveryState, OutboxCounts
+from unstall.notify.outbox_table import DeliveryState, OutboxCounts, OutboxEntry
 from unstall.notify.raiser import EventRaiser
 from unstall.notify.sender import Sender
 from unstall.notify.sender_locks import SenderLocks
@@ -85,7 +85,7 @@ class Notifier:
     def undelivered_for(self, agent: str, session: str | None) -> int:
         return self._tally.undelivered_by_agent[agent, clip(session)]
 
-    async def entries(self) -> list[Delivery]:
+    async def entries(self) -> list[OutboxEntry]:
         """The newest pending and undelivered events."""
         if self._outbox.empty:
             return []

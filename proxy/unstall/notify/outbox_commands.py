@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from unstall.errors import SetupError
 from unstall.notify import outbox_table
 from unstall.notify.notifier import POLL_SECONDS, Notifier
-from unstall.notify.outbox_table import Delivery, DeliveryState
+from unstall.notify.outbox_table import DeliveryState, OutboxEntry
 from unstall.notify.sender_locks import SenderLocks
 from unstall.report.database import Database
 from unstall.report.store import Store
@@ -23,7 +23,7 @@ _UNKNOWN_TARGET = (
 )
 
 
-def stored(settings: Settings, *, closed: bool = False) -> list[Delivery]:
+def stored(settings: Settings, *, closed: bool = False) -> list[OutboxEntry]:
     database = Database(settings.home)
     if not database.exists():
         return []
@@ -31,7 +31,7 @@ def stored(settings: Settings, *, closed: bool = False) -> list[Delivery]:
         return outbox_table.entries(db, SenderLocks(settings.home).senders(), time.time(), closed=closed)
 
 
-def undelivered(settings: Settings, ids: Collection[str]) -> list[Delivery]:
+def undelivered(settings: Settings, ids: Collection[str]) -> list[OutboxEntry]:
     """All of them, or those of these events."""
     found = [entry for entry in stored(settings) if entry.state is DeliveryState.UNDELIVERED]
     if missing := sorted(set(ids) - {entry.id for entry in found}):
@@ -39,13 +39,13 @@ def undelivered(settings: Settings, ids: Collection[str]) -> list[Delivery]:
     return [entry for entry in found if not ids or entry.id in ids]
 
 
-def clear(settings: Settings, entries: Sequence[Delivery]) -> None:
+def clear(settings: Settings, entries: Sequence[OutboxEntry]) -> None:
     with Database(settings.home).connect(outbox_table.SCHEMA) as db:
         for entry in entries:
             outbox_table.dismiss(db, entry, time.time())
 
 
-async def retry(settings: Settings, entries: Sequence[Delivery], *, redirect: bool) -> list[Delivery]:
+async def retry(settings: Settings, entries: Sequence[OutboxEntry], *, redirect: bool) -> list[OutboxEntry]:
     """Queue the entries again and return how each one fares. This process sends to the targets that it has."""
     database = Database(settings.home)
     async with AsyncExitStack() as stack:
@@ -55,7 +55,7 @@ async def retry(settings: Settings, entries: Sequence[Delivery], *, redirect: bo
         known = {*own, *SenderLocks(settings.home).senders()}
         routes = {entry.target: _route(entry.target, known, own if redirect else ()) for entry in entries}
 
-        def reopen(db: Connection) -> list[Delivery]:
+        def reopen(db: Connection) -> list[OutboxEntry]:
             now, queued = time.time(), []
             for entry in entries:
                 if target := routes[entry.target]:
@@ -82,7 +82,7 @@ def _route(target: str, known: Collection[str], substitutes: Sequence[str]) -> s
     return same_kind[0] if same_kind else None
 
 
-async def _first_tries(settings: Settings, queued: Sequence[Delivery]) -> None:
+async def _first_tries(settings: Settings, queued: Sequence[OutboxEntry]) -> None:
     """Wait until each target has taken its events or has failed once more, or until nothing moves."""
     attempts = {(entry.id, entry.target): entry.attempts for entry in queued}
     patience = settings.notify_timeout + 5 * POLL_SECONDS
@@ -99,6 +99,6 @@ async def _first_tries(settings: Settings, queued: Sequence[Delivery]) -> None:
         await asyncio.sleep(0.1)
 
 
-def _now(settings: Settings, entries: Sequence[Delivery]) -> list[Delivery]:
+def _now(settings: Settings, entries: Sequence[OutboxEntry]) -> list[OutboxEntry]:
     keys = {(entry.id, entry.target) for entry in entries}
     return [entry for entry in stored(settings, closed=True) if (entry.id, entry.target) in keys]

@@ -61,7 +61,7 @@ class DeliveryState(StrEnum):
     SKIPPED = "skipped"
 
 
-class Delivery(msgspec.Struct, frozen=True, kw_only=True):
+class OutboxEntry(msgspec.Struct, frozen=True, kw_only=True):
     """A row as `unstall outbox` and /api/outbox show it. Times are seconds since the epoch."""
 
     id: str
@@ -167,7 +167,7 @@ def give_up(db: Connection, target: str, reason: str, now: float, *, before: flo
     return ids
 
 
-def reopen(db: Connection, entry: Delivery, target: str, now: float, deadline: float) -> bool:
+def reopen(db: Connection, entry: OutboxEntry, target: str, now: float, deadline: float) -> bool:
     """Queue a row again, for its own target or another. False if that target already has the event."""
     return bool(
         db.execute(
@@ -178,7 +178,7 @@ def reopen(db: Connection, entry: Delivery, target: str, now: float, deadline: f
     )
 
 
-def dismiss(db: Connection, entry: Delivery, now: float) -> None:
+def dismiss(db: Connection, entry: OutboxEntry, now: float) -> None:
     db.execute(
         f"""UPDATE outbox SET state = 'skipped', reason = 'cleared by hand', updated_at = ?
         WHERE id = ? AND target = ? AND {_OPEN}""",
@@ -193,7 +193,9 @@ def prune(db: Connection) -> int:
     return db.execute(oldest.format(_OPEN, "seq"), (MAX_OPEN_ROWS,)).rowcount
 
 
-def entries(db: Connection, senders: Senders, now: float, *, closed: bool = False, limit: int = -1) -> list[Delivery]:
+def entries(
+    db: Connection, senders: Senders, now: float, *, closed: bool = False, limit: int = -1
+) -> list[OutboxEntry]:
     """The newest rows, oldest first."""
     rows = db.execute(
         f"""SELECT event, target, state, attempts, reason, due_at, deadline < ? FROM outbox
@@ -207,7 +209,7 @@ def entries(db: Connection, senders: Senders, now: float, *, closed: bool = Fals
         if state != stored:
             reason = f"{NO_SENDER}; last try: {reason}" if reason else NO_SENDER
         found.append(
-            Delivery(
+            OutboxEntry(
                 id=event.id,
                 type=event.type,
                 target=target,
