@@ -19,7 +19,8 @@ PATIENCE_SECONDS = 630
 HEARTBEAT_SECONDS = 5.0
 # They mostly sleep, and each takes about 400 MB.
 AT_ONCE = 44
-QUICK_MODEL = Reply(at="preamble", pause=1.7, pace=0.05)
+# An answer that arrives in one read has no gap in its text to learn from.
+QUICK_MODEL = Reply(at="preamble", pause=1.7, pace=0.3)
 FAULTS = ("silence", "heartbeats")
 
 
@@ -108,7 +109,7 @@ def shown(twin: Twin) -> str:
     if (value := seconds(twin)) is not None:
         return f"{value:.0f}"
     side = twin.alone or twin.through
-    return f"over {PATIENCE_SECONDS}" if side.error == "hung" else "failed"
+    return f"over {PATIENCE_SECONDS}" if side.error == "hung" else f"failed, {side.error}"
 
 
 def report(twins: dict[str, Twin], contenders: list[Contender], fault: str) -> list[str]:

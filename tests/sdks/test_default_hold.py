@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.sdks.harness import FIRST, STREAMING, failing, first, second
+from tests.sdks.harness import DIALECTS, FIRST, STREAMING, failing, first, second
 
 IDLE, PROGRESS = 1.0, 2.0
 LIMITS = ("--idle-timeout", f"{IDLE}", "--progress-timeout", f"{PROGRESS}")
@@ -23,6 +23,9 @@ def test_a_stall_before_content_is_replayed_and_one_after_it_raises(sdk, guarded
         for half in ((False, True) if fault != "heartbeats" else (False,))
     }
     finished = {f"{fault} at the end": (first(fault, at="end"),) for fault in ("silence", "heartbeats", "cut", "reset")}
+    if DIALECTS[sdk] == "gemini":
+        # Its only terminator is the body's clean end, so a connection that breaks before that is a cut.
+        late |= {name: finished.pop(name) for name in ("cut at the end", "reset at the end")}
     twice = {f"{fault} twice": (first(fault, at="preamble"),) * 2 for fault in ("no_head", "heartbeats", "truncated")}
     calls = guarded(*LIMITS).call(sdk, early | late | finished | twice)
 
@@ -43,5 +46,4 @@ def test_a_stall_that_outlasts_the_held_head_is_still_replayed(sdk, guarded):
     calls = guarded(*LIMITS, head_wait=0.1).call(sdk, cases)
     assert calls["replayed"].rescued, calls
     # Had the first head not gone out by then, the caller would have been given the 429.
-    assert calls["refused"].error, calls
-    assert "slow down" not in calls["refused"].error
+    assert "unstall: the provider failed (rate_limit)" in (calls["refused"].error or ""), calls

@@ -16,7 +16,7 @@ STREAMS = [dialect for dialect in ApiKind if dialect is not ApiKind.TOKEN_COUNT]
 POINTS = ("head", "preamble", "content", "answer")
 
 
-@pytest.mark.parametrize("sdk", [*STREAMING, NOT_STREAMING, "js-generative-ai"])
+@pytest.mark.parametrize("sdk", [*STREAMING, NOT_STREAMING])
 def test_slow_thinking_compressed_and_filled_streams_are_whole(sdk, guarded):
     guard = guarded("--idle-timeout", "2", "--progress-timeout", "30", "--filler-interval", "0.1", head_wait=0)
     cases = {

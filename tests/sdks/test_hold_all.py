@@ -28,11 +28,12 @@ def test_every_fault_after_every_event(sdk, guarded):
         # Once a finishing event has come, the first attempt's answer is as good as a second's.
         return call.rescued or (at != "request" and at > last_unfinished and call.untouched)
 
-    def relayed(call):
-        return len(call.requests) == 1 and "no luck" in (call.error or "")
-
     assert failing({name: calls[name] for name in cases}, whole_once) == {}
-    assert failing({name: calls[name] for name in errors}, relayed) == {}
+    # A status is the client's to retry. An error inside a 200 is not, so it is replayed.
+    refused = calls["error at request"]
+    assert (len(refused.requests), "no luck" in refused.error) == (1, True), refused
+    in_band = {name: calls[name] for name in errors if calls[name] is not refused}
+    assert failing(in_band, lambda call: call.rescued) == {}
 
 
 def test_a_call_that_does_not_stream(guarded):

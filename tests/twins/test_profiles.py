@@ -15,6 +15,8 @@ from unstall.guard.policy.profiles import SameRetry, profile_for
         ({"user-agent": "litellm/1.81.10", "x-title": "Aider"}, "aider"),
         ({"user-agent": "node", "x-goog-api-client": "genai-js/0.24.1"}, "google-generative-ai"),
         ({"user-agent": "model-builder/1.12.0 grpc-node/1.12.0"}, "google-generative-ai"),
+        ({"user-agent": "google-genai-sdk/3.12.0 gl-python/3.13.0"}, "google-genai"),
+        ({"user-agent": "ai-sdk-openai/4.0.133 ai-sdk-provider-utils/5.0.91 node.js/24"}, "ai-sdk"),
         ({"user-agent": "node"}, "node"),
         ({"user-agent": "AnthropicClientImpl/Java 2.57.0"}, "anthropic-java"),
     ],

@@ -157,8 +157,7 @@ PROFILES = (
         fillers=frozenset({Filler.UNKNOWN_FRAME}),
         head_patience=60.0,
     ),
-    Profile("ai-sdk", "*ai-sdk*", timeouts=(300.0,), head_patience=300.0),
-    Profile("google-genai", "google-genai-sdk/*", fillers=frozenset({Filler.BLANK_LINE, Filler.EMPTY_TEXT})),
+    Profile("google-genai", "*google-genai-sdk/*", fillers=frozenset({Filler.BLANK_LINE, Filler.EMPTY_TEXT})),
     # @google-cloud/vertexai 1.12.0 and @google/generative-ai 0.24.1 share a parser that fails on a blank line.
     Profile(
         "google-generative-ai",
@@ -169,6 +168,8 @@ PROFILES = (
         other_names=(("x-goog-api-client", "*genai-js/*"),),
     ),
     Profile("ollama", "ollama-*"),
+    # Last, as its glob also fits "google-genai-sdk".
+    Profile("ai-sdk", "*ai-sdk*", timeouts=(300.0,), head_patience=300.0),
 )
 
 _PRODUCT = re.compile(r"[a-z0-9][a-z0-9._-]{0,39}")
