@@ -14,6 +14,9 @@ _MAX_JOINED_BYTES = 16384
 
 def whole_chunks(data: bytes) -> tuple[bytes, int]:
     """The payload of the whole chunks at the start, and where they end. The last chunk and odd ones are left to h11."""
+    size, _, rest = data.partition(_CHUNK_END)
+    if size == b"%x" % (len(rest) - 2) and rest[-2:] == _CHUNK_END and size != b"0":
+        return rest[:-2], len(data)  # Nearly every record of a live stream is one chunk.
     payloads = []
     at = 0
     while head := _CHUNK_HEAD(data, at):

@@ -3,6 +3,7 @@
 It never blocks, so timers work even while the stock stream waits for another addon's hook.
 """
 
+from mitmproxy.connection import ConnectionState
 from mitmproxy.proxy import events
 from mitmproxy.proxy.layer import CommandGenerator
 from mitmproxy.proxy.layers.http import (
@@ -66,6 +67,8 @@ class GuardedStream:
     def deliver(self, action: ForClient) -> None:
         source = self._upstreams[action.attempt] if isinstance(action, SendHead) else None
         self._downstream.add(action, source)
+        if self._relay and self._relay.exchange.closed:
+            self.layer.sockets.client_may_send.set()  # The rest of an upload that never got a connection is dropped.
         self._wake()
 
     def drop(self) -> None:
@@ -96,7 +99,7 @@ class GuardedStream:
 
     def _wake(self) -> None:
         self._has_work = True
-        if not self._handling and self.layer.context.client.connected:
+        if not self._handling and self.layer.context.client.state & ConnectionState.CAN_WRITE:
             self.layer.ring(self)
 
     def _take(self, event: events.Event) -> CommandGenerator[None]:

@@ -31,6 +31,11 @@ class Holdback:
     def holding(self) -> bool:
         return bool(self._events)
 
+    @property
+    def is_open(self) -> bool:
+        """Whether an event that completes no tool call would pass at once."""
+        return self.hold is Hold.NONE and not self._events
+
     def admit(self, events: list[Event]) -> list[Event]:
         """Take in new events, and return those that the client may now have."""
         if self.hold is Hold.NONE and not self._hold_tool_calls:

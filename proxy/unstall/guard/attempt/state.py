@@ -175,9 +175,12 @@ class Attempt:
             if event.advances:
                 progress = True
         if progress:
-            self.last_progress = now
-            self.gaps.progressed(now, self._wait(body))
+            self.progressed(now, body)
         return progress
+
+    def progressed(self, now: float, body: ReadBody) -> None:
+        self.last_progress = now
+        self.gaps.progressed(now, self._wait(body))
 
     def advance_unread(self, now: float) -> None:
         self.move(Signal.CONTENT)

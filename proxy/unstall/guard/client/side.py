@@ -39,7 +39,7 @@ class ClientSide:
     def head(self, now: float, attempt: Attempt, *, decoded: bool) -> None:
         if not self.head_sent:
             self.head_sent = True
-            self._send(now, SendHead(attempt.number, decoded, _fallback_header(attempt.route)))
+            self.send(now, SendHead(attempt.number, decoded, _fallback_header(attempt.route)))
 
     def takes_own_head(self) -> bool:
         """Whether a head of ours and fillers can keep it waiting for as long as we like."""
@@ -51,14 +51,14 @@ class ClientSide:
 
     def own_head(self, now: float) -> None:
         self.head_sent = True
-        self._send(
+        self.send(
             now, SendOwnHead({"content-type": self._plan.call.dialect.content_type, "cache-control": "no-cache"})
         )
 
     def raw(self, now: float, attempt: Attempt, data: bytes) -> None:
         self.committed = attempt
         if data:
-            self._send(now, Send([data]))
+            self.send(now, Send([data]))
 
     def events(self, now: float, attempt: Attempt, events: list[Event]) -> None:
         if not self.head_sent:
@@ -72,14 +72,14 @@ class ClientSide:
                 self.block_ended = True
         if self.committed is None and self.commits(events):
             self.committed = attempt
-        self._send(now, Send(pieces))
+        self.send(now, Send(pieces))
 
     def commits(self, events: list[Event]) -> bool:
         """Whitespace before a JSON document suits any attempt's document."""
         return self._plan.call.streaming or any(event.role is not Role.HEARTBEAT for event in events)
 
     def filler(self, now: float, filler: bytes) -> None:
-        self._send(now, Send([filler]))
+        self.send(now, Send([filler]))
 
     def withhold(self, now: float, events: list[Event]) -> None:
         self.withheld_at = now
@@ -101,7 +101,7 @@ class ClientSide:
                 return timeout
         return None
 
-    def _send(self, now: float, action: Action) -> None:
+    def send(self, now: float, action: Action) -> None:
         self._actions.append(action)
         self.last_sent = now
         self.withheld_at = None

@@ -71,6 +71,8 @@ class Delivery:
         except DecodeError as error:
             self._undecodable(now, attempt, error)
             return
+        if len(events) == 1 and self._passed_as_plain_content(now, attempt, body, events[0]):
+            return
         self._events(now, attempt, body, events)
         # A turn has no body to end. One that cannot be read would never finish, and its timer would close the socket.
         if self._plan.websocket and not self._recovery.over and (attempt.phase is Phase.FINISHED or not body.readable):
@@ -186,6 +188,19 @@ class Delivery:
             self._actions.append(UNDECODED)
         else:
             self.broke(now, attempt, Failure(kind=Kind.CUT, detail=f"the body cannot be decoded: {error}"))
+
+    def _passed_as_plain_content(self, now: float, attempt: Attempt, body: ReadBody, event: Event) -> bool:
+        """What `_events` comes to for nearly every chunk: more of an answer that is under way, with nothing held."""
+        if event.role is not Role.CONTENT or not event.advances or event.completes_tool or event.ends_block:
+            return False
+        if attempt.phase is not Phase.STREAMING or self._client.committed is not attempt or self._race.hedge:
+            return False
+        if self._watching or body.note or body.reader.cut_short or not attempt.holdback.is_open:
+            return False
+        attempt.content_bytes += len(event.raw)
+        attempt.progressed(now, body)
+        self._client.send(now, Send([event.raw]))
+        return True
 
     def _events(self, now: float, attempt: Attempt, body: ReadBody, events: list[Event]) -> None:
         race = self._race
