@@ -125,7 +125,7 @@ def refuses_connections(proxy):
 
 
 def test_on_sigterm_each_of_50_streams_finishes_whole_or_gets_its_ending(provider, start_proxy):
-    proxy, gate = start_proxy("--drain-timeout", "4"), Gate()
+    proxy, gate = start_proxy("--drain-timeout", "10m"), Gate()
     provider.queue(*[Reply(gate=gate)] * 30, *[Reply("silence")] * 15, *[Reply("no_head")] * 5)
     with proxy.client() as client, proxy.client() as idle, ThreadPoolExecutor(50) as pool:
         futures = [pool.submit(fetch, client, provider.url) for _ in range(50)]
@@ -136,11 +136,24 @@ def test_on_sigterm_each_of_50_streams_finishes_whole_or_gets_its_ending(provide
         gate.open()
         assert fetch(idle, provider.url).status == 503
         assert httpx.get(f"{proxy.admin_url}/healthz", trust_env=False).status_code == 503
+        wait_until(lambda: sum(future.done() for future in futures) >= 30)
+        proxy.process.send_signal(signal.SIGTERM)
         results = [future.result() for future in futures]
     assert sum(result.whole and result.body == WHOLE for result in results) == 30
     assert sum(not result.whole and b'data: {"error"' in result.body for result in results) == 15
     assert sum(result.status == 504 and result.whole for result in results) == 5
     assert (proxy.process.wait(30), len(provider.requests)) == (0, 51)
+
+
+def test_a_stream_that_outlasts_the_drain_gets_an_ending_that_needs_the_timers(provider, start_proxy):
+    """Gemini CLI's ending waits for a gap after the last event, and this stream never leaves one."""
+    proxy = start_proxy("--drain-timeout", "0.2")
+    provider.queue(Reply(text="word " * 10_000, pace=0.02))
+    with proxy.client(headers={"user-agent": "GeminiCLI/0.30.0"}) as client, ThreadPoolExecutor() as pool:
+        result = pool.submit(fetch, client, provider.url, "gemini")
+        wait_until(lambda: [flow["phase"] for flow in proxy.api("/api/flows")] == ["streaming"])
+        proxy.process.send_signal(signal.SIGTERM)
+        assert (result.result().whole, b"shutting down" in result.result().body[-300:]) == (True, True)
 
 
 def test_shutdown_waits_for_a_client_that_is_still_reading_a_finished_answer(provider, start_proxy):
