@@ -180,6 +180,12 @@ def test_claude_codes_own_flag_is_kept_and_the_proxys_password_is_on_no_command_
     assert json.loads(Path(file).read_text()) == {"model": "opus", "env": env}
 
 
+@pytest.mark.parametrize(("program", "expected"), [("claude", LOSER), ("curl", None)])
+def test_only_claude_code_takes_http_proxy_for_https(plan, program, expected):
+    planned = plan(env={"HTTP_PROXY": LOSER}, command=[program])
+    assert (planned.environ.get("HTTPS_PROXY"), planned.notes) == (expected, [])
+
+
 def test_a_proxy_that_cannot_be_our_upstream_is_refused_with_its_file(plan):
     with pytest.raises(SetupError, match=r"HTTPS_PROXY in .*settings.json") as refused:
         plan({"home/.claude/settings.json": claude(HTTPS_PROXY="socks5://me:planted@corp.test")}, command=["claude"])

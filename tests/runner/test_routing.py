@@ -40,10 +40,9 @@ def test_a_gateway_on_loopback_is_guarded_with_no_flag(place):
     assert BYPASSED not in done.stderr
 
 
-def test_the_ollama_sdk_is_guarded_through_its_own_variable(place):
-    with Provider(tls=False) as server:
+def test_the_ollama_sdk_is_guarded_on_its_default_port(netns, place):
+    with Provider(tls=False, port=11434) as server:
         server.queue(Reply("cut", at="head"))
-        place.env["OLLAMA_HOST"] = f"127.0.0.1:{server.port}"
         done = place.run(
             python("import ollama; print(*(c.message.content for c in ollama.chat('m', stream=True)), sep='')")
         )

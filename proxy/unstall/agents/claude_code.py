@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from unstall.agents import reading
-from unstall.agents.base import NETWORK_VARIABLES, Agent, Invocation, OwnSettings, Rerouted, Rewrites
+from unstall.agents.base import NETWORK_VARIABLES, Agent, Configured, Invocation, OwnSettings, Rerouted, Rewrites
 from unstall.agents.reading import Table
 
 MANAGED = Path("/Library/Application Support/ClaudeCode" if sys.platform == "darwin" else "/etc/claude-code")
@@ -114,5 +114,11 @@ def _use_http_proxy_for_https(own: OwnSettings, start: Invocation) -> None:
     """Claude Code does that when it has no HTTPS_PROXY, and other clients do not."""
     if any(name in own.variables or start.environ.get(name) for name in ("https_proxy", "HTTPS_PROXY")):
         return
-    if proxy := own.variables.get("http_proxy") or own.variables.get("HTTP_PROXY"):
-        own.variables["HTTPS_PROXY"] = proxy
+    for name in ("http_proxy", "HTTP_PROXY"):
+        if name in own.variables:
+            own.variables["HTTPS_PROXY"] = own.variables[name]
+            return
+        # With no program, it is not known to be the command, and the variable is not its alone.
+        if start.program and start.environ.get(name):
+            own.variables["HTTPS_PROXY"] = Configured(start.environ[name], name)
+            return

@@ -37,7 +37,8 @@ def of_aws_and_pip(environ: Mapping[str, str]) -> Iterator[tuple[str, str]]:
     places = [(environ.get("AWS_CONFIG_FILE"), "ca_bundle"), (environ.get("PIP_CONFIG_FILE"), "cert")]
     if home := environ.get("HOME"):
         places.append((f"{home}/.aws/config", "ca_bundle"))
-        places += [(f"{home}/{folder}/pip.conf", "cert") for folder in (".pip", ".config/pip")]
+        pip_folders = ("/etc", f"{home}/.pip", f"{home}/.config/pip", f"{home}/Library/Application Support/pip")
+        places += [(f"{folder}/pip.conf", "cert") for folder in pip_folders]
     for file, key in places:
         if file and os.path.isfile(file):
             yield from _in_ini(Path(file), key)
