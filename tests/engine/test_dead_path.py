@@ -53,7 +53,12 @@ def test_a_connection_that_is_never_answered_meets_the_connect_limit(netns, prov
     proxy = start_proxy("--connect-timeout", "0.5")
     netns.drop(provider.port)
     with proxy.client() as client:
+<<<<<<< HEAD
         assert fetch(client, provider.url).status is None
+=======
+        assert fetch(client, provider.url).headers["x-unstall-kind"] == "connect"
+    assert b"no connection within 0.5 s" in read_all(connect(proxy, f"127.0.0.1:{provider.port}")[0])
+>>>>>>> f80ec6c (Try --force-sse with two agents, and outages through a chain and in a run)
     netns.map_hosts("tunnelled.test")
     _, head = connect(proxy, f"tunnelled.test:{provider.port}")
     assert head.startswith(b"HTTP/1.1 502")

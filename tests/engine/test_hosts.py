@@ -1,19 +1,23 @@
 """The built-in hosts, and what happens when a client cannot use them through us."""
 
+import json
 import re
 import subprocess
 
 import httpx
 import pytest
+from websockets.exceptions import InvalidStatus
+from websockets.sync.client import connect as open_websocket
 
 from tests.engine.helpers import connect, fetch
 from tests.support import needs
-from tests.support.proxy import wait_until
+from tests.support.proxy import UNSTALL, clean_environment, wait_until
 from unstall.engine.net.distrust import Distrust
 from unstall.guard.policy.providers import KNOWN_HOSTS, known_provider
 from unstall.guard.shared.provider_names import MAX_UNKNOWN_HOSTS, ProviderNames
 from unstall.rehearsal.provider import Provider
 from unstall.rehearsal.replies import Reply
+from unstall.rehearsal.requests import sample
 
 WHOLE = Reply().body("chat")
 NODE_HANDSHAKES = """
@@ -110,3 +114,24 @@ def test_a_proxy_that_waits_for_the_provider_keeps_taking_requests(provider, sta
     with proxy.client() as client, provider.down():
         assert fetch(client, provider.url).status is None
         assert connect(proxy, f"127.0.0.1:{provider.port}")[1].startswith(b"HTTP/1.1 200")
+
+
+@pytest.mark.parametrize(
+    ("url", "outcome", "requests"),
+    [("https://api.openai.com/v1/chat/completions", "provider_failed", 2), ("http://localhost/", "command_failed", 0)],
+)
+def test_only_a_model_calls_outage_is_a_runs_outcome(netns, tmp_path, url, outcome, requests):
+    curl = [needs.program("curl"), "-s", "--noproxy", "", "--json", sample("chat").body, url, url]
+    run = [UNSTALL, "run", "--result", tmp_path / "result.json", "--", *curl]
+    subprocess.run(run, env=clean_environment(tmp_path), timeout=120)
+    result = json.loads((tmp_path / "result.json").read_text())
+    assert (result["outcome"], result["requests"], result["command_exit_code"]) == (outcome, requests, 56)
+
+
+def test_force_sse_refuses_only_the_responses_websocket(provider, start_proxy):
+    proxy = start_proxy("--force-sse")
+    options = {"proxy": proxy.url, "ssl": proxy.context()}
+    with pytest.raises(InvalidStatus, match="426"):
+        open_websocket(f"wss://127.0.0.1:{provider.port}/v1/responses", **options)
+    with open_websocket(f"wss://127.0.0.1:{provider.port}/v1/realtime", **options) as other:
+        assert other.response.status_code == 101

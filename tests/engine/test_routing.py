@@ -119,10 +119,13 @@ def test_requests_replays_and_tunnels_go_through_the_users_proxy(netns, start_pr
             assert fetch(client, fake.url_for("api.openai.com")).body == WHOLE
             assert fetch(tunnelled, fake.url_for("other.test")).body == WHOLE
             assert fetch(client, plain.url_for("plain.test")).body == WHOLE
+        with proxy.client() as tool:
+            assert tool.put(plain.url_for("tool.test") + "/file", content=b"x").status_code == 200
     assert seen == [
         *[("CONNECT", f"api.openai.com:{fake.port}")] * 2,
         ("CONNECT", f"other.test:{fake.port}"),
         ("POST", f"http://plain.test:{plain.port}/v1/chat/completions"),
+        ("PUT", f"http://tool.test:{plain.port}/file"),
     ]
     assert "p%40ss" not in proxy.log
 
@@ -139,6 +142,16 @@ def test_no_proxy_goes_round_the_users_proxy_and_a_refusal_is_explained(real_hos
         with proxy.client() as client:
             assert (fetch(client, "https://api.openai.com").body, seen) == (WHOLE, [])
             assert b"407" in fetch(client, "https://api.anthropic.com", "anthropic").body
+
+
+def test_an_outage_beyond_the_users_proxy_fails_the_connect_too(netns, real_hosts, start_proxy):
+    with corporate_proxy() as (url, _):
+        proxy = start_proxy("--upstream-proxy", url)
+        with proxy.client() as client:
+            with real_hosts.down():
+                assert fetch(client, "https://api.openai.com").status is None
+                assert connect(proxy, "api.openai.com:443")[1].startswith(b"HTTP/1.1 502")
+            assert fetch(client, "https://api.openai.com").body == WHOLE
 
 
 def test_a_dead_path_to_the_users_proxy_is_found(netns, real_hosts, start_proxy):

@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -321,3 +322,27 @@ def test_other_traffic_is_in_no_metric_and_a_model_call_beside_it_is(proxy):
     provider = f"{UNNAMED}:{port}"
     wait_until(lambda: [row for row in proxy.api("/api/history") if row["provider"] == provider and row["model"]])
     assert proxy.metric("unstall_requests_total", provider=provider) == 1
+
+
+@pytest.mark.slow
+def test_a_tunnel_and_a_plain_request_outlive_an_outage_of_35_seconds(netns, start_proxy):
+    back = threading.Event()
+
+    def answer_late(sock):
+        read_head(sock)
+        sock.sendall(CHUNKED)
+        back.wait(120)
+        sock.sendall(LAST_CHUNK)
+
+    through = start_proxy()
+    with tcp_server(answer_late) as port:
+        ways = [*each_way(through, port), (connect(through, f"{UNNAMED}:{port}")[0], b"not HTTP")]
+        for sock, target in ways:
+            sock.sendall(b"GET %b HTTP/1.1\r\n\r\n" % target)
+            assert read_head(sock) == CHUNKED
+        netns.drop(port)
+        time.sleep(35)
+        netns.restore()
+        back.set()
+        for sock, _ in ways:
+            read_exactly(sock, LAST_CHUNK)

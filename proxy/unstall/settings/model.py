@@ -131,7 +131,7 @@ class Settings:
     ca_cert: Path | None = _set(None, Group.FILES, values.existing_file, "FILE", "Your own CA's certificate.")
     ca_key: Path | None = _set(None, Group.FILES, values.existing_file, "FILE", "Your own CA's key.")
 
-    max_request_size: int = _set(64 << 20, Group.CAPACITY, values.size, "SIZE", "A larger request gets 413.")
+    max_request_size: int = _set(64 << 20, Group.CAPACITY, values.size, "SIZE", "A larger model call gets 413.")
     max_header_size: int = _set(128 << 10, Group.CAPACITY, values.size, "SIZE", "A larger request head gets 431.")
     max_connections: int = _set(4096, Group.CAPACITY, values.positive_count, "N", "Further clients get 503.")
     max_held_size: int = _set(

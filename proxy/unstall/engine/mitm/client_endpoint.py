@@ -31,7 +31,7 @@ from unstall.engine.net.access import Refusal
 # Closing on unread input sends a reset, which can wipe out our answer (RFC 9112, section 9.6).
 _DISCARD_SECONDS = 10.0
 _MIN_UPLOAD_BYTES_A_SECOND = 1000
-# Codex takes this status, and no other, as the sign to use SSE at once.
+# Codex 0.177 and opencode 2.2 take this status as the sign to use SSE.
 _USE_SSE = Refusal(426, "--force-sse is set; send this turn as a POST", routine=True)
 
 
