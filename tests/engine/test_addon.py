@@ -54,7 +54,8 @@ def stock(program, folder, provider, *scripts, **options):
 
 def test_mitmdump_rescues_and_counts_a_stall_under_limits_from_its_own_options(provider, tmp_path):
     provider.queue(Reply("silence", at="preamble"))
-    with stock("mitmdump", tmp_path, provider, "stall_guard.py", unstall_idle_timeout="1.5s") as (client, admin):
+    options = {"unstall_idle_timeout": "1.5s", "unstall_guard_host": "127.0.0.1"}
+    with stock("mitmdump", tmp_path, provider, "stall_guard.py", **options) as (client, admin):
         assert fetch(client, provider.url).body == WHOLE
         assert metric_sum(admin, "unstall_stalls_total", kind="idle") == 1
 

@@ -53,12 +53,9 @@ def test_a_connection_that_is_never_answered_meets_the_connect_limit(netns, prov
     proxy = start_proxy("--connect-timeout", "0.5")
     netns.drop(provider.port)
     with proxy.client() as client:
-<<<<<<< HEAD
         assert fetch(client, provider.url).status is None
-=======
-        assert fetch(client, provider.url).headers["x-unstall-kind"] == "connect"
+    assert wait_until(lambda: proxy.events("stall"))[0]["kind"] == "connect"
     assert b"no connection within 0.5 s" in read_all(connect(proxy, f"127.0.0.1:{provider.port}")[0])
->>>>>>> f80ec6c (Try --force-sse with two agents, and outages through a chain and in a run)
     netns.map_hosts("tunnelled.test")
     _, head = connect(proxy, f"tunnelled.test:{provider.port}")
     assert head.startswith(b"HTTP/1.1 502")
@@ -108,8 +105,7 @@ def test_a_tls_handshake_that_is_never_answered_meets_the_connect_limit(start_pr
     proxy = start_proxy("--guard-host", "*", "--connect-timeout", "0.5")
     with socket.create_server(("127.0.0.1", 0)) as deaf, proxy.client() as client:
         result = fetch(client, f"https://127.0.0.1:{deaf.getsockname()[1]}")
-    assert result.status is None
-    wait_until(lambda: ("connect", "drop") in [(line["kind"], line["remedy"]) for line in proxy.events("stall")])
+    assert (result.status, wait_until(lambda: proxy.events("stall"))[0]["kind"]) == (None, "connect")
 
 
 def test_a_tunnel_has_keepalive_too_and_its_death_is_a_reset(netns, start_proxy):

@@ -80,12 +80,12 @@ def test_a_built_in_host_is_tunnelled_once_a_client_refuses_our_ca(netns, start_
 
 def test_a_client_that_only_hangs_up_now_and_then_has_not_refused_our_ca():
     distrust = Distrust()
+    assert distrust.failed("a.test", hung_up=True)
     for _ in range(3):
-        distrust.refused("a.test", said_so=False)
-        assert "a.test" not in distrust
         distrust.accepted("a.test")
-    for _ in range(2):
-        distrust.refused("a.test", said_so=False)
+        assert not any(distrust.failed("a.test", hung_up=True) for _ in range(5))
+    assert "a.test" not in distrust
+    assert distrust.failed("a.test", hung_up=True)
     distrust.accepted("a.test")
     assert "a.test" in distrust
 

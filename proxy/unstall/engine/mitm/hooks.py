@@ -36,6 +36,10 @@ OPTIONS: Mapping[str, object] = {
 _CLIENT_KEEPALIVE = tcp.keepalive_options(Keepalive(60, 10, 6))[:4]
 # A client over the connection limit only has to stay long enough to be told so.
 _OVER_LIMIT_SECONDS = 2.0
+_UNGUARDED = (
+    "%s is tunnelled from now on, and so not guarded, because a client refused unstall's CA; "
+    "to keep it guarded whatever happens, add --guard-host %s"
+)
 
 
 def _tls_host(data: tls.TlsData) -> str:
@@ -149,11 +153,16 @@ class Hooks:
         self._engine.distrust.accepted(_tls_host(data))
 
     def tls_failed_client(self, data: tls.TlsData) -> None:
+        engine = self._engine
         host = _tls_host(data)
-        self._engine.emit(CaRejected(host=clip(host) or "unknown"))
+        name = clip(host) or "unknown"
+        was_decrypted = engine.destinations.decrypts(host)
         # mitmproxy's words for a client that sent no alert.
         hung_up = (data.conn.error or "").startswith("connection closed")
-        self._engine.destinations.ca_refused(host, said_so=not hung_up)
+        if engine.distrust.failed(host, hung_up=hung_up):
+            engine.emit(CaRejected(host=name))
+        if was_decrypted and not engine.destinations.decrypts(host):
+            log.warning(_UNGUARDED, name, name, extra={"event": "unguarded", "fields": {"host": name}})
 
     def _set_options(self, sockets: Sockets, conn: connection.Connection, options: list[tuple[int, int, int]]) -> None:
         transport = sockets.transport(conn)

@@ -67,7 +67,7 @@ class PlainStream(UploadStream):
 
     def _handle_event(self, event: events.Event) -> CommandGenerator[None]:
         if isinstance(event, ClientHalfClosed):
-            if self._socket in self._sockets.handler.transports:
+            if self._socket and self._socket in self._sockets.handler.transports:
                 self._sockets.handler.close_connection(self._socket, half_close=True)
         elif isinstance(event, ResponseProtocolError) or self._was_cut(event):
             yield from self._server_left(event)

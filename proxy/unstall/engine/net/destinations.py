@@ -35,11 +35,8 @@ class Destinations:
     def decrypts(self, host: str) -> bool:
         if not self._standalone or self._is_users(host):
             return True
+        # A program with roots of its own must not lose a host just because it is built in.
         return self.is_named(host) and host not in self._distrust
-
-    def ca_refused(self, host: str, *, said_so: bool) -> None:
-        if self._standalone and self.is_named(host) and not self._is_users(host):
-            self._distrust.refused(host, said_so=said_so)
 
     def connect_limit(self, host: str) -> float:
         """For a tunnel."""
