@@ -37,6 +37,18 @@ def test_a_broken_connection_after_a_terminator_is_not():
     assert (exchange.ending, exchange.finished.outcome) == ("clean", "ok")
 
 
+def test_a_round_that_follows_a_terminator_can_pause_and_can_be_cut():
+    exchange = World().request().head().send(*CONTENT, *CLOSING, CONTENT[0]).wait(120)
+    assert exchange.ending is None
+    assert exchange.broke(Kind.CUT).finished.kind == "cut"
+
+
+@pytest.mark.parametrize("after", [(*CONTENT, *CLOSING), (b"data: bye\n\n",), (b'data: {"choices":[],"cost":1}\n\n',)])
+def test_a_whole_round_or_a_trailer_after_a_terminator_leaves_the_answer_whole(after):
+    exchange = World().request().head().send(*CONTENT, *CLOSING, *after).broke(Kind.CUT)
+    assert (exchange.ending, exchange.finished.outcome) == ("clean", "ok")
+
+
 def test_silence_after_a_marker_is_a_success_at_the_usual_limit_and_draws_no_hedge():
     exchange = World(hold=Hold.ALL, filler_interval=0).request().head().send(*CONTENT, MARKER).wait(299.5)
     assert (exchange.pieces, exchange.attempts) == ([], 1)

@@ -1,6 +1,6 @@
 """One try at a request, and how far it has come.
 
-    connecting -> waiting -> preamble -> streaming <-> marked -> finished
+    connecting -> waiting -> preamble -> streaming <-> marked -> finished (-> streaming)
 
 `_NEXT` is the whole state machine, and a signal that it does not list changes nothing. Any phase can be closed.
 """
@@ -25,6 +25,8 @@ class Signal(Enum):
     STALE_CONNECTION = auto()
     HEAD = auto()
     CONTENT = auto()
+    NEXT_ROUND = auto()
+    """Content after a terminator, as from a gateway that runs tools and sends each round as an answer."""
     MARKER = auto()
     TERMINATOR = auto()
     """The dialect's own, the provider's error, or a clean end after a marker."""
@@ -36,7 +38,7 @@ _NEXT: dict[Phase, dict[Signal, Phase]] = {
     Phase.PREAMBLE: {Signal.CONTENT: Phase.STREAMING, Signal.MARKER: Phase.MARKED, Signal.TERMINATOR: Phase.FINISHED},
     Phase.STREAMING: {Signal.MARKER: Phase.MARKED, Signal.TERMINATOR: Phase.FINISHED},
     Phase.MARKED: {Signal.CONTENT: Phase.STREAMING, Signal.TERMINATOR: Phase.FINISHED},
-    Phase.FINISHED: {},
+    Phase.FINISHED: {Signal.NEXT_ROUND: Phase.STREAMING},
     Phase.CLOSED: {},
 }
 
@@ -166,7 +168,7 @@ class Attempt:
             if is_content(event) or role is Role.UNREADABLE:
                 self.content_bytes += len(event.raw)
                 if self.phase is not Phase.STREAMING:
-                    self._content(now)
+                    self._content(now, readable=role is not Role.UNREADABLE)
             if role is Role.MARKER:
                 self.move(Signal.MARKER)
             elif role is Role.FINISH or role is Role.ERROR:
@@ -190,8 +192,10 @@ class Attempt:
         if self.move(Signal.TERMINATOR):
             self.timeline.add(now, "error" if self.error else "finished")
 
-    def _content(self, now: float) -> None:
+    def _content(self, now: float, *, readable: bool) -> None:
         if self.phase is Phase.MARKED:
+            self.went_on = True
+        if readable and not self.error and self.move(Signal.NEXT_ROUND):
             self.went_on = True
         if self.move(Signal.CONTENT) and self.first_content_at is None:
             self.first_content_at = now
