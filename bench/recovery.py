@@ -96,7 +96,7 @@ def measure(folder: Path, contenders: list[Contender]) -> dict[str, Twin]:
         group = quick if row.holds_for(contender) else slow
         group[f"{contender.client} {fault} {row.title}"] = replace(case, flags=flags, home=home, sides=["through"])
     # They start in this order, and the quick ones run while the slow ones wait.
-    return play(folder, slow | quick, at_once=AT_ONCE)
+    return dict(play(folder, slow | quick, at_once=AT_ONCE))
 
 
 def seconds(twin: Twin) -> float | None:

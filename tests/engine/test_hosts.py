@@ -135,3 +135,20 @@ def test_force_sse_refuses_only_the_responses_websocket(provider, start_proxy):
         open_websocket(f"wss://127.0.0.1:{provider.port}/v1/responses", **options)
     with open_websocket(f"wss://127.0.0.1:{provider.port}/v1/realtime", **options) as other:
         assert other.response.status_code == 101
+
+
+@pytest.mark.parametrize(
+    ("wait", "user_agent", "status"),
+    [("10m", "codex_exec/0.177.3", 426), ("10m", "OpenAI/Python 3.76.1", 101), ("0", "codex_exec/0.177.3", 101)],
+)
+def test_waiting_for_the_provider_refuses_the_websocket_of_an_agent_that_can_use_sse(
+    provider, start_proxy, wait, user_agent, status
+):
+    proxy = start_proxy("--wait-for-provider", wait)
+    options = {"proxy": proxy.url, "ssl": proxy.context(), "user_agent_header": user_agent}
+    try:
+        with open_websocket(f"wss://127.0.0.1:{provider.port}/v1/responses", **options) as socket:
+            response = socket.response
+    except InvalidStatus as refusal:
+        response = refusal.response
+    assert response.status_code == status

@@ -14,7 +14,7 @@ SECONDS = 45
 SDKS = [*STREAMING, NOT_STREAMING, "js-generative-ai"]
 AGENTS = [
     *("claude-code", "codex-ws", "codex-sse", "gemini-cli", "opencode-1.19-anthropic", "opencode-2-anthropic"),
-    *("pi-chat", "qwen-code", "aider"),
+    *("opencode-2-openai", "pi-chat", "qwen-code", "aider"),
 ]
 
 

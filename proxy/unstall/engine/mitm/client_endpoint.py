@@ -32,7 +32,7 @@ from unstall.engine.net.access import Refusal
 _DISCARD_SECONDS = 10.0
 _MIN_UPLOAD_BYTES_A_SECOND = 1000
 # Codex 0.177 and opencode 2.2 take this status as the sign to use SSE.
-_USE_SSE = Refusal(426, "--force-sse is set; send this turn as a POST", routine=True)
+_USE_SSE = Refusal(426, "a turn on a WebSocket cannot be sent again; send it as a POST", routine=True)
 
 
 @dataclass
@@ -143,7 +143,7 @@ class ClientEndpoint(Http1Server):
             request.headers.pop("proxy-connection", None)
         if refusal := engine.admission.admit(credentials, over_limit=self._sockets.over_limit):
             return refusal
-        if engine.settings.force_sse and not engine.settings.watch_only and sorting.opens_turns(request):
+        if sorting.must_use_sse(engine, self.context, request):
             return _USE_SSE
         self.handling = sorting.by_head(engine, self.context, request)
         self._sockets.responding = self.handling is not Handling.CONNECT

@@ -8,6 +8,7 @@ from mitmproxy.proxy.mode_specs import ReverseMode, TransparentMode
 
 from unstall.dialects.classify import classify, is_responses_socket, may_be_model_call
 from unstall.engine.core import Engine
+from unstall.guard.policy.profiles import profile_for
 
 _SMALL_BYTES = 1 << 20
 
@@ -44,9 +45,8 @@ def by_head(engine: Engine, context: Context, request: http.Request) -> Handling
 
 
 def by_body(engine: Engine, request: http.Request, body: bytes) -> Handling:
-    headers = {name.lower(): value for name, value in request.headers.items()}
     try:
-        call = classify(request.method, request.path, headers, body)
+        call = classify(request.method, request.path, _lowered_headers(request), body)
     except Exception as error:
         engine.note("a bug in unstall left a request unclassified; it is passed on unread", error)
         return Handling.PLAIN
@@ -55,6 +55,18 @@ def by_body(engine: Engine, request: http.Request, body: bytes) -> Handling:
 
 def opens_turns(request: http.Request) -> bool:
     return request.headers.get("upgrade", "").lower() == "websocket" and is_responses_socket(request.path)
+
+
+def must_use_sse(engine: Engine, context: Context, request: http.Request) -> bool:
+    """Whether to refuse a WebSocket, as the settings ask for a rescue that its turns could not have."""
+    policy = engine.policy
+    if policy.watch_only or not opens_turns(request):
+        return False
+    if engine.settings.force_sse:
+        return True
+    # Any other client could take the refusal for a failure.
+    falls_back = profile_for(_lowered_headers(request), policy.clients).falls_back_to_sse
+    return falls_back and any(policy.outlasts_outage(host) for host in _hosts(context, request))
 
 
 def declared_length(message: http.Message) -> int | None:
@@ -73,9 +85,17 @@ def is_small(message: http.Message) -> bool:
 def _is_named(engine: Engine, context: Context, request: http.Request) -> bool:
     if isinstance(context.client.proxy_mode, ReverseMode):
         return True
+    return any(engine.destinations.is_named(host) for host in _hosts(context, request))
+
+
+def _hosts(context: Context, request: http.Request) -> list[str]:
     # Only a request to a proxy names its host in its first line.
     address = context.server.address
     hosts = [request.host, address and address[0], context.client.sni]
     if isinstance(context.client.proxy_mode, TransparentMode):
         hosts.append(request.pretty_host)
-    return any(host and engine.destinations.is_named(host.lower()) for host in hosts)
+    return [host.lower() for host in hosts if host]
+
+
+def _lowered_headers(request: http.Request) -> dict[str, str]:
+    return {name.lower(): value for name, value in request.headers.items()}

@@ -51,9 +51,7 @@ class ClientSide:
 
     def own_head(self, now: float) -> None:
         self.head_sent = True
-        self.send(
-            now, SendOwnHead({"content-type": self._plan.call.dialect.content_type, "cache-control": "no-cache"})
-        )
+        self.send(now, SendOwnHead({"content-type": self._plan.call.dialect.content_type, "cache-control": "no-cache"}))
 
     def raw(self, now: float, attempt: Attempt, data: bytes) -> None:
         self.committed = attempt

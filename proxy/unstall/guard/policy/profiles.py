@@ -44,6 +44,8 @@ class Profile:
     """An agent that sends a failed request again by itself, and has a timer of its own for a silent one."""
     stops_at_error_events: bool = False
     """It gives up at some retryable errors inside a 200, though it retries a broken stream."""
+    falls_back_to_sse: bool = False
+    """When its WebSocket is refused with 426, it sends the turn as a POST."""
     head_patience: float | None = None
     """How long it waits for a response head with its default settings. None if it waits for ever, or is unknown."""
     same_retry: SameRetry = SameRetry.NEVER
@@ -76,6 +78,7 @@ PROFILES = (
         hold_tool_calls=True,
         resends=True,
         stops_at_error_events=True,
+        falls_back_to_sse=True,
         head_patience=300.0,
         same_retry=SameRetry.ALWAYS,
         # Version 2 adds the broken answer to its retry, and asks the model to go on.
@@ -99,6 +102,7 @@ PROFILES = (
         filler_events=True,
         resends=True,
         stops_at_error_events=True,
+        falls_back_to_sse=True,
         # The same JSON, with its keys in another order.
         same_retry=SameRetry.BEFORE_A_BLOCK_ENDS,
     ),
