@@ -41,6 +41,7 @@ servers: .venv/test.stamp .cache/servers/model.gguf
 bench: .venv/test.stamp
 	$(BIN)/python -m bench.compare $(ARGS)
 	$(BIN)/python -m bench.recovery
+	$(BIN)/python -m bench.hedging
 
 soak: .venv/test.stamp
 	$(BIN)/python -m bench.soak $(ARGS)

@@ -110,6 +110,8 @@ def test_a_healthy_run_is_unharmed_by_fillers_heartbeats_and_gzip(name, real_hos
     model.assert_said_exactly(run)
     assert (verdicts(run), set(model.tries.values())) == ([], {1})
 
+    if name == "opencode-2-openai":
+        return  # It has no timer on its WebSocket, so it gets no filler there.
     request = agents.turns(real_hosts)[0]
     thinking = Reply("silence", **in_reasoning(request))
     assert agents.draws_a_filler(request, thinking, real_hosts, start_proxy(*flags))

@@ -57,11 +57,14 @@ def test_a_client_speaks_http_1_1_unless_it_offers_only_h2(provider, start_proxy
 def test_plain_http_inside_connect_is_guarded_as_node_sends_it(start_proxy):
     proxy, call = start_proxy(), sample("chat")
     with Provider(tls=False) as plain:
-        plain.queue(Reply("truncated", at="preamble"))
+        # Nobody named this host, so it must give a whole answer before a replay.
+        plain.queue(Reply(), Reply("truncated", at="preamble"))
         client = http.client.HTTPConnection("127.0.0.1", proxy.port, timeout=30)
         client.set_tunnel("127.0.0.1", plain.port)
-        client.request("POST", call.target, json.dumps(call.json))
-        assert client.getresponse().read() == WHOLE
+        for _ in range(2):
+            client.request("POST", call.target, json.dumps(call.json))
+            assert client.getresponse().read() == WHOLE
+        assert len(plain.requests) == 3
 
 
 def test_a_client_that_rejects_our_ca_is_reported_with_the_fix(provider, start_proxy):

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 import httpx
 
 from tests.notify.rig import eventually
-from tests.support import agents, needs
+from tests.support import needs
+from tests.support.recipes import Recipe
 
 URL = "http://127.0.0.1:4096"
 PASSWORD = "PLANTED"
@@ -19,7 +20,7 @@ SELECTION = {"agent": "plan", "model": {"providerID": "fake", "id": "b", "varian
 
 
 @dataclass(frozen=True)
-class OpencodeServer(agents.Agent):
+class OpencodeServer(Recipe):
     series: str
     provider_url: str
 

@@ -10,7 +10,7 @@ from unstall.rehearsal.replies import Reply
 
 # For each series, a failure that is retryable by our lights and on which it soon gives up.
 FOR_GOOD = {
-    "1.18": Reply("error", error="server_error"),
+    "1.18": Reply("error", error="rate_limit", message="Slow down."),
     "1.19": Reply(error="server_error", headers={"retry-after-ms": "1"}),
     "2": Reply(error="server_error", headers={"x-should-retry": "false"}),
 }

@@ -8,6 +8,7 @@ import pytest
 
 from tests.runner.running import checked
 from tests.support import agents
+from tests.support.recipes import OpencodeRecipe
 from unstall.agents import table
 from unstall.agents.opencode import with_standalone
 from unstall.rehearsal.replies import TEXT, Reply
@@ -64,7 +65,7 @@ def services(launch):
 def version_2(real_hosts, place):
     """Its launch, without --standalone."""
     real_hosts.default = agents.conversation()
-    launch = agents.Opencode("2", "anthropic").launch(place.folder)
+    launch = OpencodeRecipe("2", "anthropic").launch(place.folder)
     launch.argv.remove("--standalone")
     place.env = launch.env | {"NODE_EXTRA_CA_CERTS": str(real_hosts.ca_file)}
     yield launch
