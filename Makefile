@@ -1,7 +1,7 @@
 BIN := .venv/bin
 PINS := pyproject.toml constraints.txt
 
-.PHONY: demo test lowest lint agents twins servers bench soak fuzz image-test pins
+.PHONY: demo test lowest lint agents matrix twins servers bench soak fuzz image-test pins
 
 demo: .venv/runtime.stamp
 	@$(BIN)/unstall demo
@@ -27,9 +27,13 @@ agents: .venv/test.stamp
 	$(BIN)/uv pip install --quiet --python tests/aider/.venv \
 		--requirements tests/aider/requirements.txt --overrides tests/aider/overrides.txt
 
+# The agents, SDKs and long scenarios that `make test` leaves out.
+matrix: .venv/test.stamp
+	$(BIN)/pytest --ignore tests/twins --ignore tests/servers -m slow -n 3 --dist worksteal $(ARGS)
+
 # Every twin, alone and through unstall. They mostly wait, and each test runs its cases side by side.
 twins: .venv/test.stamp
-	$(BIN)/pytest tests/twins tests/runner -m slow --timeout 900 -n 3 --dist worksteal $(ARGS)
+	$(BIN)/pytest tests/twins -m slow --timeout 900 -n 3 --dist worksteal $(ARGS)
 
 # Real llama.cpp, Ollama and LiteLLM, with a model that is made on the spot. It needs micromamba and `make agents`.
 servers: .venv/test.stamp .cache/servers/model.gguf

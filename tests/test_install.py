@@ -34,6 +34,7 @@ def source(tmp_path):
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["wheel", "git"])
 def test_the_installed_demo_runs_outside_the_checkout(source, tmp_path, way):
     requirement = f"git+{source.as_uri()}"

@@ -13,6 +13,7 @@ OPENCODE = agents.AGENTS["opencode-1.18-anthropic"]
 ADMIN = "127.0.0.1:8878"
 
 
+@pytest.mark.slow
 def test_by_itself_it_hangs(real_hosts, tmp_path):
     real_hosts.default = agents.conversation(Reply("silence"), Reply(id="2"))
     with agents.start(OPENCODE, real_hosts, tmp_path, guarded=False) as run:
@@ -27,6 +28,7 @@ def test_by_itself_it_hangs(real_hosts, tmp_path):
     [("idle", ["--idle-timeout", "2"]), ("dead_path", ["--idle-timeout", "600", "--keepalive", "1,1,2"])],
     ids=["silence", "dropped-packets"],
 )
+@pytest.mark.slow
 def test_under_unstall_it_finishes_and_the_stall_is_counted(netns, real_hosts, tmp_path, kind, flags):
     stalled, retried = Gate(), Gate()
     real_hosts.default = agents.conversation(Reply(gate=stalled), Reply(id="2", gate=retried))

@@ -12,13 +12,16 @@ import pytest
 
 from tests.support import agents
 from tests.support.agents import AGENTS, json_lines
+from tests.support.sampling import sampled
 from unstall.rehearsal.replies import Reply
 
 LIMITS = ("--idle-timeout", "1", "--progress-timeout", "1.3", "--header-timeout", "30")
 ANSWER = "All the steps are done, and the answer is forty-two."
 PROFILE = "claude-code|codex|gemini-cli|opencode"
 
-pytestmark = pytest.mark.parametrize("name", [name for name in AGENTS if re.match(PROFILE, name)])
+NAMES = [name for name in AGENTS if re.match(PROFILE, name)]
+
+pytestmark = pytest.mark.parametrize("name", sampled(NAMES, "claude-code", "codex-sse"))
 
 
 class Model:

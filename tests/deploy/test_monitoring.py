@@ -141,6 +141,7 @@ def test_the_rules_pass_their_own_tests():
     promtool("test", "rules", DEPLOY / "prometheus/alerts.test.yml")
 
 
+@pytest.mark.slow
 def test_every_query_returns_data_after_each_fault(netns, real_hosts, start_proxy, tmp_path):
     needs.nftables()
     netns.map_hosts("unstall")

@@ -56,6 +56,7 @@ def test_failure_recovery_and_retry_through_a_real_proxy(home, provider, receive
     eventually(lambda: proxy.metric("unstall_notifications_undelivered") == 0)
 
 
+@pytest.mark.slow
 def test_kill_9_at_random_points_loses_none_of_200_events(home, provider, receiver, start_proxy):
     provider.default = Reply(error="overloaded")
     receiver.default = Script([Stop.HANG])

@@ -33,6 +33,7 @@ def row_of(home, conversation, state):
 
 
 @pytest.mark.parametrize("series", FOR_GOOD)
+@pytest.mark.slow
 def test_the_wake_up_against_the_real_server(netns, home, tmp_path, provider, start_proxy, series, subtests):
     """One server for all the cases, since it takes long to start."""
     flags = ("--home", home, "--reverse", f"127.0.0.1:9000={provider.url}", "--failed-after", "0.5")

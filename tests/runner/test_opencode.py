@@ -15,6 +15,7 @@ from unstall.rehearsal.replies import TEXT, Reply
 
 
 @pytest.mark.parametrize(("series", "flags", "code"), [("1.18", [], 0), ("1.19", ["--strict"], 77)])
+@pytest.mark.slow
 def test_the_real_opencode_stopping_on_a_denied_tool_call_is_denied(real_hosts, tmp_path, series, flags, code):
     agent = agents.AGENTS[f"opencode-{series}-anthropic"]
     real_hosts.default = agents.conversation(Reply(tool=agent.shell("touch ran")), Reply(id="2"))
@@ -26,6 +27,7 @@ def test_the_real_opencode_stopping_on_a_denied_tool_call_is_denied(real_hosts, 
     assert not (tmp_path / "work" / "ran").exists()
 
 
+@pytest.mark.slow
 def test_the_real_opencode_carrying_on_after_a_denial_is_ok(real_hosts, tmp_path):
     agent = agents.AGENTS["opencode-1.19-anthropic"]
     real_hosts.default = agents.conversation(Reply(tool=agent.shell("touch ran")), Reply(id="2"))
@@ -73,6 +75,7 @@ def version_2(real_hosts, place):
         service.kill()
 
 
+@pytest.mark.slow
 def test_version_2_is_guarded_though_the_users_service_runs_and_that_service_stays(version_2, place):
     assert TEXT in place.call(version_2.argv, cwd=version_2.cwd).stdout
     (theirs,) = services(version_2)
@@ -83,6 +86,7 @@ def test_version_2_is_guarded_though_the_users_service_runs_and_that_service_sta
     assert services(version_2) == [theirs]
 
 
+@pytest.mark.slow
 def test_a_service_that_a_script_started_does_not_outlive_its_proxy(version_2, place):
     done = place.run(["env", *version_2.argv], cwd=version_2.cwd)
     assert TEXT in done.stdout, done.stderr

@@ -3,13 +3,14 @@
 import pytest
 
 from tests.sdks.harness import DIALECTS, FIRST, STREAMING, failing, first, second
+from tests.support.sampling import sampled
 
 IDLE, PROGRESS = 1.0, 2.0
 LIMITS = ("--idle-timeout", f"{IDLE}", "--progress-timeout", f"{PROGRESS}")
 BREAKS = ("cut", "reset", "truncated")
 
 
-@pytest.mark.parametrize("sdk", STREAMING)
+@pytest.mark.parametrize("sdk", sampled(STREAMING, "py-openai-chat", "js-anthropic"))
 def test_a_stall_before_content_is_replayed_and_one_after_it_raises(sdk, guarded):
     early = {
         f"{fault} at {point}": (first(fault, at=point),)
@@ -39,7 +40,9 @@ def test_a_stall_before_content_is_replayed_and_one_after_it_raises(sdk, guarded
     assert failing({name: calls[name] for name in late}, lambda call: FIRST.text.startswith(call.text)) == {}
 
 
-@pytest.mark.parametrize("sdk", ["py-openai-chat", "py-openai-responses", "py-anthropic", "py-google-genai"])
+@pytest.mark.parametrize(
+    "sdk", sampled(["py-openai-chat", "py-openai-responses", "py-anthropic", "py-google-genai"], "py-anthropic")
+)
 def test_a_stall_that_outlasts_the_held_head_is_still_replayed(sdk, guarded):
     stall = first("silence", at="preamble")
     cases = {"replayed": (stall,), "refused": (stall, second(error="rate_limit", message="slow down"))}

@@ -7,6 +7,7 @@ import pytest
 
 from tests.sdks.harness import NOT_STREAMING, STREAMING, failing, first
 from tests.support.agents import draws_a_filler
+from tests.support.sampling import sampled
 from unstall.rehearsal.codings import ENCODINGS
 from unstall.rehearsal.replies import Reply
 from unstall.rehearsal.requests import ApiKind, sample
@@ -16,7 +17,7 @@ STREAMS = [dialect for dialect in ApiKind if dialect is not ApiKind.TOKEN_COUNT]
 POINTS = ("head", "preamble", "content", "answer")
 
 
-@pytest.mark.parametrize("sdk", [*STREAMING, NOT_STREAMING])
+@pytest.mark.parametrize("sdk", sampled([*STREAMING, NOT_STREAMING], "py-google-genai", "py-boto3-converse"))
 def test_slow_thinking_compressed_and_filled_streams_are_whole(sdk, guarded):
     guard = guarded("--idle-timeout", "2", "--progress-timeout", "30", "--filler-interval", "0.1", head_wait=0)
     cases = {

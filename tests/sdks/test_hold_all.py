@@ -3,6 +3,7 @@
 import pytest
 
 from tests.sdks.harness import DIALECTS, FIRST, NOT_STREAMING, STREAMING, failing, first
+from tests.support.sampling import sampled
 from unstall.rehearsal.replies import Point
 
 # The limits leave room for a pause of the fake provider, which shares a busy test worker.
@@ -10,7 +11,7 @@ FLAGS = ("--hold", "all", "--idle-timeout", "2.5", "--progress-timeout", "3")
 FAULTS = [(fault, half) for fault in ("silence", "cut", "reset", "truncated") for half in (False, True)]
 
 
-@pytest.mark.parametrize("sdk", STREAMING)
+@pytest.mark.parametrize("sdk", sampled(STREAMING, "py-openai-chat"))
 def test_every_fault_after_every_event(sdk, guarded):
     points = ["request", *range(len(FIRST.events(DIALECTS[sdk])) + 1)]
     cases = {
