@@ -1,5 +1,6 @@
 """A real SDK, with its retries off, through `--hold all` and a `[[fallback]]` table."""
 
+import gzip
 import itertools
 import json
 import subprocess
@@ -13,6 +14,8 @@ from tests.support.proxy import UNSTALL, Proxy, clean_environment, wait_until
 from unstall.rehearsal.outages import FAILURES
 from unstall.rehearsal.provider import Provider
 from unstall.rehearsal.replies import TEXT, Reply
+from unstall.rehearsal.requests import sample
+from unstall.rehearsal.script import Head, Script
 
 FIRST_KEY = "first-hosts-key"
 SECOND_KEY = "second-hosts-key"
@@ -139,3 +142,12 @@ def test_a_table_whose_key_variable_is_unset_is_refused_at_start_up(tmp_path, fl
     done = subprocess.run(arguments, env=clean_environment(tmp_path), capture_output=True, text=True, timeout=60)
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
     assert "fallback 1: GATEWAY_KEY is not set" in done.stderr
+
+
+def test_the_first_routes_compressed_error_arrives_whole_when_the_fallback_fails_too(proxy, first, second):
+    error = json.dumps({"error": {"message": "The first route is overloaded."}}).encode()
+    first.default = Script([Head(503, {"content-encoding": "gzip"}), gzip.compress(error)])
+    second.queue(FAILURES["500"])
+    with proxy.client() as client:
+        response = client.post(f"{first.url}/v1/chat/completions", json=sample("chat").json)
+    assert (response.status_code, response.content) == (503, error)

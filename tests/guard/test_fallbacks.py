@@ -154,3 +154,35 @@ def test_a_request_that_started_at_a_failing_fallback_still_tries_its_own_route(
 @pytest.mark.parametrize(("table", "opened_at"), [(GATEWAY, [0, 45, 90.5]), (OTHER_MODEL, [0, 45])])
 def test_a_hedge_may_use_a_fallback_only_if_the_model_stays_the_same(table, opened_at):
     assert world_with(table).request().wait(260).opened_at == opened_at
+
+
+def test_a_hedge_that_may_be_whole_does_not_give_way_to_a_fallback():
+    exchange = world_with(GATEWAY).request()
+    exchange.wait_for_attempt()
+    assert exchange.head().send(*PREAMBLE, *CONTENT, CLOSING[0]).wait(100).live == {1, 2}
+
+
+def test_a_quiet_hedge_stays_while_the_budget_has_no_room_for_another():
+    world = world_with(GATEWAY, hedge_budget=0)
+    assert all(world.shared.hedges.take(0, 0) for _ in range(2))
+    assert world.request().wait(200).live == {1, 2}
+
+
+def test_a_wait_after_a_failed_fallback_costs_no_replay():
+    exchange = world_with(GATEWAY, wait_for_provider=600).request(agent=OPENAI_SDK).error(503).error(503)
+    exchange.wait_for_attempt()
+    assert exchange.head().wait_for_attempt() == 45
+
+
+def test_a_wait_after_a_failed_fallback_obeys_the_first_routes_retry_after():
+    def failed(seconds):
+        exchange = world_with(GATEWAY, wait_for_provider=600).request(agent=OPENAI_SDK)
+        return exchange.error(429, retry_after=seconds).error(503)
+
+    assert 120 <= failed("120").wait_for_attempt() <= 125
+    assert failed("3600").ending == 429
+
+
+def test_a_certificate_that_is_not_trusted_is_reported_and_does_not_fall_back():
+    exchange = world_with(GATEWAY).request(connects=False).refuse(lasting=True)
+    assert (exchange.attempts, [verdict.kind for verdict in exchange.verdicts]) == (1, ["connect"])

@@ -248,3 +248,30 @@ def test_each_attempt_keeps_its_own_tokens_and_request_id():
         ("req_2", 11, False),
     ]
     assert (exchange.finished.provider_request_id, exchange.finished.input_tokens) == ("req_2", 11)
+
+
+def test_a_final_error_does_not_wait_for_a_silent_hedge():
+    exchange = World().request(agent=OPENAI_SDK)
+    exchange.wait_for_attempt()
+    exchange.on(1).error(400, b"too long")
+    assert (exchange.body, exchange.done, exchange.finished.category) == (b"too long", True, "invalid_request")
+
+
+def test_a_final_error_gives_way_to_a_hedge_that_is_answering():
+    exchange = World(hold=Hold.ALL).request(agent=OPENAI_SDK)
+    exchange.wait_for_attempt()
+    exchange.head().send(*PREAMBLE, CONTENT[0]).on(1).error(400)
+    assert exchange.on(2).send(*CONTENT[1:], *CLOSING).end().body == FIRST
+
+
+@pytest.mark.parametrize("lead_has_content", [True, False])
+def test_a_client_that_takes_no_filler_gets_the_bytes_of_the_attempt_that_is_going_on(lead_has_content):
+    preamble, content, _ = parts("gemini")
+    exchange = World(hold=Hold.ALL).request("gemini", agent="ai-sdk/google/2")
+    if lead_has_content:
+        exchange.head().send(*preamble, content[0])
+    exchange.wait_for_attempt()
+    exchange.head()
+    for _ in range(250):
+        exchange.send(content[1]).wait(1)
+    assert (exchange.live, exchange.body) == ({2}, content[1] * 250)

@@ -201,3 +201,12 @@ def test_a_flow_shows_why_it_waits_and_until_when_and_can_be_killed():
     flow = exchange.view()
     assert (flow.phase, flow.next_try.cause, 20 <= flow.next_try.in_seconds <= 24) == ("retrying", "rate_limit", True)
     assert exchange.tell(Kill()).ending == 504
+
+
+def test_a_client_that_has_its_head_and_takes_no_filler_is_told_before_its_timer_fires():
+    overloaded = b'data: {"error":{"code":503,"status":"UNAVAILABLE"}}\n\n'
+    exchange = World(wait_for_provider=600).request("gemini", agent="ai-sdk/google/2").head().wait(6).send(overloaded)
+    while exchange.wait_for_attempt():
+        exchange.error(503)
+    assert (exchange.ending, exchange.finished.outcome) == ("abort", "provider_error")
+    assert 280 < exchange.world.now < 300

@@ -114,3 +114,14 @@ def test_a_client_that_is_not_known_to_send_the_same_retry_has_no_standby(agent)
 def test_claude_code_has_none_once_a_block_has_ended(reply):
     preamble, content, _ = parts("anthropic", **reply)
     assert World().request("anthropic", agent=CLAUDE_CODE).head().send(*preamble, *content).wait(299).attempts == 1
+
+
+def test_with_server_run_tools_an_answer_is_kept_only_at_its_bodys_end():
+    world = World()
+    asked = {"agent": OPENCODE, "body": {"tools": [{"type": "web_search"}]}}
+    rounds = [*Reply(text="Let me search.").events("chat"), *Reply(text="Found it.").events("chat")]
+    first = world.request(**asked).head().send(*PREAMBLE, CONTENT[0])
+    first.wait_for_attempt()
+    assert first.head().send(*rounds).live == {1, 2}
+    first.end().wait(0.5)
+    assert world.request(**asked).response.body == b"".join(rounds)

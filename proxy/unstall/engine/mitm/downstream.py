@@ -90,7 +90,10 @@ class Downstream:
                     self._layer.sockets.ask(self._layer.context.client, tcp.reset_on_close)
                 yield ResponseProtocolError(stream_id, action.reason, ErrorCode.KILL)
             case Respond():
-                response = http.Response.make(action.status, action.body, dict(action.headers.items()))
+                # Given the body, `make` would compress one that is compressed already, and declare that length.
+                response = http.Response.make(action.status, headers=dict(action.headers.items()))
+                response.raw_content = action.body
+                response.headers["content-length"] = str(len(action.body))
                 yield ResponseHeaders(stream_id, response)
                 if flow.request.method != "HEAD":
                     yield ResponseData(stream_id, action.body)

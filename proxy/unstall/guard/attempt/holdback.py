@@ -21,6 +21,8 @@ class Holdback:
     def __init__(self, hold: Hold, budget: Budget, *, hold_tool_calls: bool) -> None:
         self.hold = hold
         self.overflowed = False
+        self.outlasts_terminator = False
+        """Hold on until the body's end."""
         self._budget = budget
         self._hold_tool_calls = hold_tool_calls
         self._events: list[Event] = []
@@ -42,7 +44,7 @@ class Holdback:
             return events
         released: list[Event] = []
         for event in events:
-            if event.role in _ENDS_HOLDING:
+            if event.role in _ENDS_HOLDING and not (self.outlasts_terminator and event.role is Role.FINISH):
                 if event.role is Role.ERROR and self._first_tool_call is not None:
                     # The client will retry after this error, and would then run the tool a second time.
                     del self._events[self._first_tool_call :]

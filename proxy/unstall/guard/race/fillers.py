@@ -61,8 +61,15 @@ class Fillers:
         filler = reader.filler(forms)
         if filler:
             self._client.filler(now, filler)
-        elif lead and self._must_release(now, lead):
-            self._delivery.release(now, lead)
+        elif lead and self._must_release(now, livelier := self._livelier(lead)):
+            self._delivery.release(now, livelier)
+
+    def _livelier(self, lead: Attempt) -> Attempt:
+        """The attempt whose bytes to release. That makes it the winner, so it must not be a stalled one."""
+        hedge = self._race.hedge
+        if hedge and hedge.content_bytes and not self._client.committed and hedge.last_progress > lead.last_progress:
+            return hedge
+        return lead
 
     def _forms_due(self, now: float, lead: Attempt | None) -> frozenset[Filler] | None:
         """The forms in which a filler may go out now, or None if none is due."""

@@ -124,6 +124,8 @@ class Hedging:
         # Even under `--hold none`, a hedge must show content before it may take the lead's place.
         hold = Hold.ALL if standby or self._plan.hold is Hold.ALL else Hold.START
         self._latest = self._race.open_hedge(now, route, hold)
+        # A server that runs tools can send a terminator after each round, and one round is not an answer to keep.
+        self._latest.holdback.outlasts_terminator = standby and self._plan.call.server_tools
 
     def _refuse(self, now: float) -> None:
         self._not_before = now + _OVER_BUDGET_PAUSE_SECONDS
@@ -143,10 +145,10 @@ class Hedging:
         path_is_back = not self._on_timer and not lead.path.suspect
         if path_is_back and not self._is_quiet(now, lead):
             self._race.drop_hedge(now)
-        elif hedge.route.fallback is None and self._is_quiet(now, hedge):
+        elif hedge.route.fallback is None and not hedge.may_be_whole and self._is_quiet(now, hedge):
             # Two quiet attempts point at the route, so the next hedge goes to another if there is one.
             route = self._route(now, lead)
-            if route and route.fallback:
+            if route and route.fallback and self._shared.hedges.has_room(now, self._plan.policy.hedge_budget):
                 self._recovery.fail(now, hedge, _overtaken(now, hedge))
 
     def _overtake(self, now: float, lead: Attempt, remedy: Remedy, why_no_replay: str | None = None) -> float | None:

@@ -84,7 +84,7 @@ class Recovery:
             return True
         if attempt.route.fallback is None:
             self.failure = failure
-        if race.hedge and not self._client.committed and not failure.shutdown:
+        if race.hedge and not self._client.committed and _may_do_better(race.hedge, failure):
             self._hand_to_hedge(now, attempt, failure)
             return True
 
@@ -209,6 +209,13 @@ class Recovery:
         # A client that is still here after that has had its timer raised.
         if now < deadline:
             attempt.head_by = deadline
+
+
+def _may_do_better(hedge: Attempt, failure: Failure) -> bool:
+    """A bad key or a bad request will meet the hedge too, unless that is already answering."""
+    if failure.error and not failure.category.retryable:
+        return hedge.content_bytes > 0
+    return not failure.shutdown
 
 
 def _result(failure: Failure) -> AttemptResult:

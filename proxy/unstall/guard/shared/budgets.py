@@ -26,10 +26,13 @@ class HedgeBudget:
         _forget_old(self._requests, now)
         self._requests.append(now)
 
-    def take(self, now: float, share: float) -> bool:
+    def has_room(self, now: float, share: float) -> bool:
         _forget_old(self._requests, now)
         _forget_old(self._hedges, now)
-        if len(self._hedges) + 1 > FREE_HEDGES + share * len(self._requests):
+        return len(self._hedges) + 1 <= FREE_HEDGES + share * len(self._requests)
+
+    def take(self, now: float, share: float) -> bool:
+        if not self.has_room(now, share):
             return False
         self._hedges.append(now)
         return True

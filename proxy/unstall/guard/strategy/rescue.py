@@ -37,6 +37,10 @@ class Rescue:
         self._wait_until: float | None = None
         self._reason = "stall"
         """How the first route last failed."""
+        self._come_back_at = 0.0
+        """When that failure's `retry-after` ends."""
+        self._outage_cost_a_try = False
+        """That failure was an outage, and is counted in `_tries`."""
         self._skipped_first_route = False
 
     @property
@@ -76,6 +80,8 @@ class Rescue:
     def on_failure(self, now: float, attempt: Attempt, failure: Failure) -> Decision:
         if attempt.route.fallback is None:
             self._reason = failure.reason
+            self._come_back_at = now + _retry_after(failure)
+            self._outage_cost_a_try = attempt.sent and _is_outage(attempt, failure)
             if self._tries > 1:
                 self._count_for_breaker(now, attempt, failure)
         refusal = self._refusal(attempt, failure)
@@ -89,8 +95,10 @@ class Rescue:
         # Another route is the better bet after an error, but one stalled attempt says little about its route.
         if replay and failure.kind and not failure.refused:
             return replay
-        retry = self._fall_back(now, attempt, failure) or self._wait(now, attempt, failure) or replay
-        return retry or GiveUp(why_not or "the client retries this itself")
+        retry = self._fall_back(now, attempt, failure)
+        if retry is None and _is_outage(attempt, failure):
+            retry = self._wait_out(now)
+        return retry or replay or GiveUp(why_not or "the client retries this itself")
 
     def on_hedge_failure(self, now: float, hedge: Attempt, failure: Failure) -> None:
         if hedge.route.fallback is None:
@@ -165,7 +173,7 @@ class Rescue:
         return Retry(self._plan.route, Cause.RETRY, now + self._backoff())
 
     def _fall_back(self, now: float, attempt: Attempt, failure: Failure) -> Retry | None:
-        route = self._next_fallback(failure.reason)
+        route = None if failure.lasting else self._next_fallback(failure.reason)
         if route is None:
             return None
         if self._tries == 1:
@@ -179,7 +187,7 @@ class Rescue:
         if self._skipped_first_route:
             self._skipped_first_route = False
             return Retry(self._plan.route, Cause.RETRY, now)
-        retry = self._wait_out(now, 0.0) if self._reason != "context_length" else None
+        retry = self._wait_out(now) if self._reason != "context_length" else None
         return retry or GiveUp("its fallbacks have failed too")
 
     def _next_fallback(self, reason: str) -> Route | None:
@@ -189,28 +197,28 @@ class Rescue:
                 return route
         return None
 
-    def _wait(self, now: float, attempt: Attempt, failure: Failure) -> Retry | None:
-        # A load balancer with nothing behind it accepts a connection, and then closes it.
-        unanswered = failure.kind in (Kind.CONNECT, Kind.CUT, Kind.DEAD_PATH) and attempt.head is None
-        retryable = failure.error is not None and failure.category.retryable
-        if failure.lasting or not (unanswered or retryable):
-            return None
-        retry = self._wait_out(now, _retry_after(failure))
-        if retry and attempt.sent:
-            self._tries -= 1
-        return retry
-
-    def _wait_out(self, now: float, asked: float) -> Retry | None:
+    def _wait_out(self, now: float) -> Retry | None:
         if not self._plan.policy.wait_for_provider:
             return None
         if self._wait_until is None:
             self._wait_until = now + self._plan.policy.wait_for_provider
         until = self._wait_until
         if not self._client.takes_own_head():
-            until = min(until, self._head_deadline())
+            until = min(until, self._head_deadline(), self._silence_deadline())
+        asked = max(0.0, self._come_back_at - now)
         if now + asked >= until:
             return None
+        if self._outage_cost_a_try:
+            self._outage_cost_a_try = False
+            self._tries -= 1
         return Retry(self._plan.route, Cause.RETRY, min(now + self._backoff(asked), until))
+
+    def _silence_deadline(self) -> float:
+        """When a client that has its head, and can take no filler, must have its ending."""
+        if not self._client.head_sent:
+            return math.inf
+        timeout = self._plan.advertised_timeout or min(self._plan.profile.timeouts, default=math.inf)
+        return self._client.last_sent + timeout * PATIENCE_SHARE
 
     def _head_deadline(self) -> float:
         if self._client.head_sent:
@@ -236,6 +244,13 @@ class Rescue:
 
 def _takes(route: Route, reason: str) -> bool:
     return route.fallback is not None and reason in route.fallback.on and route.request is not None
+
+
+def _is_outage(attempt: Attempt, failure: Failure) -> bool:
+    # A load balancer with nothing behind it accepts a connection, and then closes it.
+    unanswered = failure.kind in (Kind.CONNECT, Kind.CUT, Kind.DEAD_PATH) and attempt.head is None
+    retryable = failure.error is not None and failure.category.retryable
+    return not failure.lasting and (unanswered or retryable)
 
 
 def _retry_after(failure: Failure) -> float:
