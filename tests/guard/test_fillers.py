@@ -84,7 +84,7 @@ def test_a_hedge_that_stalls_too_does_not_put_off_the_agents_own_retry(agent, di
 
 def test_a_hedge_that_is_making_progress_does_keep_the_agent_waiting():
     exchange = in_text(World(), OPENCODE, "chat").wait(30).head()
-    assert len(fillers_in(100, exchange, heartbeat=CONTENT[0], every=1)) == 4
+    assert len(fillers_in(300, exchange, heartbeat=CONTENT[0], every=1)) == 1
 
 
 def test_with_a_shorter_interval_a_second_attempt_draws_fillers_from_its_start():

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.guard.stage import CLAUDE_CODE, CODEX, GEMINI_CLI, OPENAI_SDK, OPENCODE, TOOL, World, parts
+from unstall.dialects.framing.sse import PING
 from unstall.guard.shared.budgets import Budget
 from unstall.records.vocabulary import Kind
 from unstall.rehearsal.replies import Reply
@@ -125,3 +126,17 @@ def test_with_server_run_tools_an_answer_is_kept_only_at_its_bodys_end():
     assert first.head().send(*rounds).live == {1, 2}
     first.end().wait(0.5)
     assert world.request(**asked).response.body == b"".join(rounds)
+
+
+def test_a_hedge_that_stalls_in_mid_text_too_does_not_put_off_the_agents_own_retry():
+    preamble, content, _ = parts("anthropic")
+    exchange = on_standby(World(), CLAUDE_CODE, "anthropic").head().send(*preamble, content[0])
+    assert exchange.wait(200).pieces == [*preamble, content[0]]
+
+
+def test_a_hedge_that_keeps_going_draws_a_filler_before_the_agents_timer_fires():
+    preamble, content, _ = parts("anthropic")
+    exchange = on_standby(World(), CLAUDE_CODE, "anthropic").head().send(*preamble, content[0])
+    for _ in range(14):
+        exchange.wait(10).send(content[1])
+    assert exchange.pieces == [*preamble, content[0], PING]

@@ -227,7 +227,8 @@ class Delivery:
             self._actions.append(Note("a stream was released before its end: the cap on held bytes was reached"))
         if released:
             self._pass(now, attempt, released)
-        elif attempt is race.lead or progress:
+        elif attempt is race.lead or (progress and not self._plan.profile.resends):
+            # With no proxy, a hedge's bytes would not have reset an agent's timer.
             self._client.withhold(now, events)
         if body.reader.cut_short and attempt.phase is not Phase.CLOSED:
             self._recovery.fail(now, attempt, _CUT_SHORT)
