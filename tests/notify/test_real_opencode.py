@@ -10,7 +10,7 @@ from unstall.rehearsal.replies import Reply
 
 # For each series, a failure that is retryable by our lights and on which it soon gives up.
 FOR_GOOD = {
-    "1.18": Reply("error", error="rate_limit", message="Slow down."),
+    "1.18": Reply("error", error="server_error"),
     "1.19": Reply(error="server_error", headers={"retry-after-ms": "1"}),
     "2": Reply(error="server_error", headers={"x-should-retry": "false"}),
 }
@@ -37,6 +37,8 @@ def row_of(home, conversation, state):
 def test_the_wake_up_against_the_real_server(netns, home, tmp_path, provider, start_proxy, series, subtests):
     """One server for all the cases, since it takes long to start."""
     flags = ("--home", home, "--reverse", f"127.0.0.1:9000={provider.url}", "--failed-after", "0.5")
+    if series == "1.18":
+        flags += ("--watch-only",)  # Otherwise its error becomes an ending, which it retries for ever.
     proxy = start_proxy(*flags, "--wake-opencode", URL, "--wake-opencode-password", PASSWORD, "--notify-timeout", "60")
     with serving(series, "http://127.0.0.1:9000", tmp_path) as converse:
         with subtests.test("it starts a turn on the conversation's own model, variant and agent"):
