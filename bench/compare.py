@@ -22,6 +22,7 @@ PEERS: dict[str, peers.Recipe] = {
 # Each figure's title and the most that unstall may cost, as a share of stock mitmdump.
 FIGURES = {
     "chunk_cpu": ("CPU for each chunk, µs", 0.4),
+    "delivered": ("Chunks delivered, %", None),
     "delay_p50": ("Delay, p50, ms", None),
     "delay_p99": ("Delay, p99, ms", 1.0),
     "fast_cpu": ("A fast provider: CPU for each chunk, µs", 0.4),
