@@ -14,7 +14,7 @@ key_env = "GATEWAY_KEY"
 [[fallback]]
 model = "m"
 to_model = "spare"
-key_env = "gsk_planted"
+key_env = "UNSET_KEY"
 on = ["stall"]
 """
 
@@ -28,3 +28,9 @@ def test_it_shows_the_tables_and_no_key_in_an_ascii_locale(place):
     assert "to_url=https://llm.corp.test/anthropic key_env=GATEWAY_KEY on=stall,overloaded," in done.stdout
     assert "model=m to_model=spare key_env=(not set) on=stall " in done.stdout
     assert "planted" not in done.stdout
+
+
+def test_a_key_in_place_of_a_variables_name_is_refused_and_not_shown(place):
+    (config := place.folder / "config.toml").write_text(TABLES.replace("UNSET_KEY", "gsk_planted"), "utf-8")
+    done = place.call([*UNSTALL, "config", "--config", config])
+    assert (done.returncode, "key_env" in done.stderr, "planted" in done.stdout + done.stderr) == (2, True, False)
