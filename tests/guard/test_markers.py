@@ -62,6 +62,13 @@ def test_silence_in_a_stream_that_has_gone_on_after_a_marker_is_a_stall(last):
     assert exchange.wait_for_verdict() == ("idle", 300)
 
 
+@pytest.mark.parametrize("then", [lambda it: it.wait(300), lambda it: it.send(b"event: messa").end()])
+def test_an_answer_that_we_end_after_its_stop_reason_gets_its_message_stop(then):
+    *events, message_stop = (event for part in parts("anthropic") for event in part)
+    exchange = then(World(filler_interval=0).request("anthropic").head().send(*events))
+    assert (exchange.pieces, exchange.ending) == ([*events, message_stop], "clean")
+
+
 def test_content_after_a_marker_needs_a_marker_of_its_own():
     assert World().request().head().send(CONTENT[0], MARKER, CONTENT[1]).end().finished.kind == "truncated"
 

@@ -29,6 +29,11 @@ def test_every_fault_after_every_event(sdk, guarded):
         # Once a finishing event has come, the first attempt's answer is as good as a second's.
         return call.rescued or (at != "request" and at > last_unfinished and call.untouched)
 
+    if sdk == "js-anthropic":
+        # A clean end with no message_stop passes as it is, and this SDK raises on it, as it does with no proxy.
+        intact = f"truncated at {last_unfinished + 1}"
+        assert "stream ended without" in calls[intact].error
+        del cases[intact]
     assert failing({name: calls[name] for name in cases}, whole_once) == {}
     # A status is the client's to retry. An error inside a 200 is not, so it is replayed.
     refused = calls["error at request"]

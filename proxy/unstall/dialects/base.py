@@ -141,6 +141,10 @@ class Reader(ABC):
     def buffered(self) -> int:
         """The length of `unfinished()`, without the copy."""
 
+    def missing_terminator(self) -> bytes:
+        """The event without which some client would not take an answer that has only had its marker."""
+        return b""
+
     def closing(self) -> bytes:
         """The framing that a finished answer still lacks, such as a JSON array's bracket. Never an event.
 

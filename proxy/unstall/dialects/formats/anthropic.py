@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from unstall.dialects.base import Dialect, Event
+from unstall.dialects.base import Dialect, Event, Role
 from unstall.dialects.errors import failed_finish
 from unstall.dialects.formats import usage
 from unstall.dialects.formats.generic import worded
@@ -87,6 +87,10 @@ class MessagesEvents(Interpreter):
 
 
 class MessagesReader(MessagesEvents, sse.SseReader):
+    def missing_terminator(self) -> bytes:
+        # @anthropic-ai/sdk 1.25 raises "stream ended without producing a Message".
+        return sse.encode({"type": "message_stop"}, "message_stop") if self.whole is Role.MARKER else b""
+
     def encode_error(self, message: str, status: int, *, started: bool) -> bytes:
         # `overloaded_error` is the one type that every client retries in-band: opencode exits on `api_error`.
         return b"event: error\ndata: " + error_body(message, 503 if status >= 500 else status) + b"\n\n"

@@ -121,14 +121,14 @@ class ReadBody:
         return events
 
     def closing(self) -> bytes:
-        return self.reader.closing() if self.readable else b""
+        """What completes an answer that we end as a success."""
+        return self.reader.missing_terminator() + self.reader.closing() if self.readable else b""
 
     def rest(self) -> bytes:
         """What follows a finished answer's last event at a clean end: its own framing, but never half an event."""
-        closing = self.closing()
-        if self._unread.strip() == closing.strip():
+        if self._unread.strip() == self.reader.closing().strip():
             return bytes(self._unread)
-        return closing
+        return self.closing()
 
     def discard(self) -> None:
         self._charge(0)
