@@ -18,7 +18,7 @@ from unstall.records.views import Flow
 # A stream that moved this recently needs no look at its timers.
 _BUSY_SECONDS = 0.2
 # Bytes that have come but are not read yet get this many ticks to reach the exchange before a verdict.
-MAX_DEFERRALS = 10
+MAX_DEFERRALS = 5
 
 
 @dataclass(slots=True)
