@@ -97,6 +97,11 @@ class Plan:
         """How long the client waits for a head, as far as we know."""
         return self.advertised_timeout or self.profile.head_patience or math.inf
 
+    @property
+    def silence_patience(self) -> float | None:
+        """How long the client waits on a silent stream. None if that is unknown."""
+        return self.advertised_timeout or min(self.profile.timeouts, default=None)
+
 
 def make_plan(
     policy: Policy, incoming: Incoming, call: Call, *, request_id: str, provider: str, at: float, websocket: bool

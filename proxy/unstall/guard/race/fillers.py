@@ -128,7 +128,7 @@ class Fillers:
         """Whether a client that can take no filler needs the held bytes themselves, to keep its timer from firing."""
         if self._client.withheld_at is None or not attempt.holdback.holding:
             return False
-        timeout = self._plan.advertised_timeout or min(self._plan.profile.timeouts, default=None)
+        timeout = self._plan.silence_patience
         if timeout:
             return now - self._client.last_sent >= timeout * ADVERTISED_SHARE
         # Its timer is unknown. Only a user who asked for whole answers has accepted that risk.

@@ -215,9 +215,9 @@ class Rescue:
 
     def _silence_deadline(self) -> float:
         """When a client that has its head, and can take no filler, must have its ending."""
-        if not self._client.head_sent:
+        timeout = self._plan.silence_patience
+        if timeout is None or not self._client.head_sent:
             return math.inf
-        timeout = self._plan.advertised_timeout or min(self._plan.profile.timeouts, default=math.inf)
         return self._client.last_sent + timeout * PATIENCE_SHARE
 
     def _head_deadline(self) -> float:
