@@ -106,6 +106,7 @@ def test_a_tls_handshake_that_is_never_answered_meets_the_connect_limit(start_pr
     with socket.create_server(("127.0.0.1", 0)) as deaf, proxy.client() as client:
         result = fetch(client, f"https://127.0.0.1:{deaf.getsockname()[1]}")
     assert (result.status, wait_until(lambda: proxy.events("stall"))[0]["kind"]) == (None, "connect")
+    wait_until(lambda: ("connect", "drop") in [(line["kind"], line["remedy"]) for line in proxy.events("stall")])
 
 
 def test_a_tunnel_has_keepalive_too_and_its_death_is_a_reset(netns, start_proxy):
