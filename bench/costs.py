@@ -27,13 +27,28 @@ OPEN_STREAMS = 500
 STARTS = 7
 
 
+async def _warm_up(flowing: Gate, streams: int) -> None:
+    """Handshakes would count as the cost of chunks, and they take seconds on a slow core."""
+    await asyncio.to_thread(flowing.wait_reached, streams, 120)
+    await asyncio.sleep(WARM_UP_SECONDS)
+
+
+def _open_gate() -> Gate:
+    """It only counts the streams that pass."""
+    gate = Gate()
+    gate.open()
+    return gate
+
+
 async def per_chunk(peer: Peer, seconds: float) -> dict[str, float]:
     """Each chunk carries the time at which it was sent. Only the time when all streams are flowing counts."""
     delays: list[int] = []
     over = False
+    flowing = _open_gate()
 
     def stream() -> Iterator[Step]:
         yield Head()
+        yield flowing
         due = time.monotonic()
         while not over:
             yield chunk(f"{time.monotonic_ns():019d}")
@@ -49,7 +64,7 @@ async def per_chunk(peer: Peer, seconds: float) -> dict[str, float]:
     # The starts are spread so that the chunks are too: proxies are cheaper when chunks come in bursts.
     starts = (number * (0.01 + 0.01 / STREAMS * 5) for number in range(STREAMS))
     posts = asyncio.gather(*(post(peer, chat_request(), after=after, on_chunk=take) for after in starts))
-    await asyncio.sleep(WARM_UP_SECONDS)
+    await _warm_up(flowing, STREAMS)
     gc.disable()  # The load's own pauses would count as delay.
     delays.clear()
     before = peer.cpu_seconds() if peer.process else 0.0
@@ -73,9 +88,11 @@ async def fast_provider(peer: Peer, seconds: float) -> dict[str, float]:
     event = chunk("x" * 19)
     burst = Wire(b"%x\r\n%b\r\n" % (len(event), event) * FAST_CHUNKS_A_WRITE)
     received = 0
+    flowing = _open_gate()
 
     def stream() -> Iterator[Step]:
         yield Head()
+        yield flowing
         due = time.monotonic()
         while True:
             yield burst
@@ -89,7 +106,7 @@ async def fast_provider(peer: Peer, seconds: float) -> dict[str, float]:
     peer.provider.default = lambda _: Script(stream())
     starts = (number / FAST_STREAMS / 3 for number in range(FAST_STREAMS))
     posts = [asyncio.create_task(post(peer, chat_request(), after=after, on_chunk=take)) for after in starts]
-    await asyncio.sleep(WARM_UP_SECONDS)
+    await _warm_up(flowing, FAST_STREAMS)
     received = 0
     cpu_before = peer.cpu_seconds()
     began = time.monotonic()

@@ -6,6 +6,7 @@ first, so a record that it declines is still in OpenSSL, in order, for mitmproxy
 """
 
 import asyncio
+import os
 from typing import Any
 
 from h11._readers import ChunkedReader
@@ -75,6 +76,7 @@ class Lane(asyncio.BufferedProtocol):
         self._sockets = layer.sockets
         self._reader: Any = layer.sockets.reader(upstream.socket)
         self._client: Any = layer.sockets.client_transport
+        self._client_fd: int = self._client.get_extra_info("socket").fileno()
         self._now = layer.engine.now
         stack = upstream.endpoint.context.layers
         ours = (upstream.conn, upstream.socket)
@@ -173,5 +175,14 @@ class Lane(asyncio.BufferedProtocol):
                 return True
             chunk = _ffi.unpack(_scratch, _lib.BIO_read(down._from_ssl, _scratch, 2 * _RECORD_BYTES))
         if not self._client.is_closing():
-            self._client.write(chunk)
+            self._send(chunk)
         return True
+
+    def _send(self, data: bytes) -> None:
+        """Nothing waits in the transport, so it can be left out."""
+        try:
+            sent = os.write(self._client_fd, data)
+        except OSError:
+            sent = 0  # The transport tries again, and then waits for room or reports the error.
+        if sent < len(data):
+            self._client.write(data[sent:])
