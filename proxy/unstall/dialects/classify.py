@@ -44,8 +44,9 @@ class _Request:
     query: str
     headers: Mapping[str, str]
     body: Json
-    plain: bytes | None
-    """The JSON of `body`, or None if it could not be parsed."""
+    keys: list[str]
+    """All that `body` had at its top level."""
+    parsed: bool
 
     @property
     def streams(self) -> bool:
@@ -64,8 +65,8 @@ class _Request:
             stream if streaming else document,
             streaming=streaming,
             model=self.model,
-            replayable=self.plain is not None and reach < Reach.EFFECTS and not effects.changes_state(self.body),
-            unknown_keys=unknown_among(request.keys_in(self.plain)) if self.plain else (),
+            replayable=self.parsed and reach < Reach.EFFECTS and not effects.changes_state(self.body),
+            unknown_keys=unknown_among(self.keys),
             server_tools=reach > Reach.CLIENT,
             generates=True,
             has_tools=effects.offers_tools(self.body),
@@ -75,7 +76,7 @@ class _Request:
 
     def lookup(self, dialect: Dialect) -> Call:
         """A token count or an embedding, which runs no tool whatever it declares."""
-        return Call(dialect, model=self.model, replayable=self.plain is not None)
+        return Call(dialect, model=self.model, replayable=self.parsed)
 
 
 def _chat(r: _Request) -> Call | None:
@@ -202,14 +203,12 @@ def classify(method: str, path: str, headers: Mapping[str, str], body: bytes | N
     plain = request.decoded(headers, body)
     for pattern, fields, make in _MATCHERS if posts else ():
         if match := pattern.search(route):
-            document = request.parse(plain, fields)
-            call = make(
-                _Request(match, query, headers, mapping(document), plain if isinstance(document, dict) else None)
-            )
+            document, keys = request.parse(plain, fields)
+            call = make(_Request(match, query, headers, mapping(document), keys, isinstance(document, dict)))
             return call or _generic(headers, document, posts=posts)
     if _SUBSCRIPTION.fullmatch(f"{method.upper()} {route}"):
-        return replace(_generic(headers, request.parse(plain, request.ANY_BODY), posts=False), subscription=True)
-    return _generic(headers, request.parse(plain, request.ANY_BODY), posts=posts)
+        return replace(_generic(headers, request.parse_any(plain), posts=False), subscription=True)
+    return _generic(headers, request.parse_any(plain), posts=posts)
 
 
 def _generic(headers: Mapping[str, str], document: object, *, posts: bool) -> Call:

@@ -95,17 +95,21 @@ def decoded(headers: Mapping[str, str], body: bytes | None) -> bytes | None:
     return plain if _OPENS_JSON.match(plain) else None
 
 
-def parse(plain: bytes | None, fields: msgspec.json.Decoder[Any]) -> Any:
+def parse_any(plain: bytes | None) -> Any:
+    return load(plain, ANY_BODY) if plain else None
+
+
+def parse(plain: bytes | None, fields: msgspec.json.Decoder[Any]) -> tuple[Any, list[str]]:
+    """The document, and its top-level keys that have a value."""
     if plain is None:
-        return None
+        return None, []
+    top = mapping(load(plain, FIELDS))
+    keys = [key for key, value in top.items() if value not in _UNSET]
     if fields is BODY and b'"tool_addition"' in plain:  # The rare conversation that must be looked into.
-        return load(plain)
-    return load(plain, fields)
-
-
-def keys_in(plain: bytes) -> list[str]:
-    """The top-level keys that have a value."""
-    return [key for key, value in mapping(load(plain, FIELDS)).items() if value not in _UNSET]
+        return load(plain), keys
+    if isinstance(top.get("messages"), msgspec.Raw):
+        plain = msgspec.json.encode(top | {"messages": []})  # It is most of the body, and one pass over it will do.
+    return load(plain, fields), keys
 
 
 def canonical(headers: Mapping[str, str], body: bytes) -> bytes:

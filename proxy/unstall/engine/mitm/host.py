@@ -148,6 +148,7 @@ async def hosting(engine: Engine, authority: Authority) -> AsyncIterator[Host]:
     with _quiet_mitmproxy(engine), asyncio_utils.set_eager_task_factory():
         mitm = master.Master(options.Options())
         patches.drop_legacy_log(mitm)
+        patches.skip_type_checks()
         mitm.addons.add(server, engine_hooks, next_layer.NextLayer(), certificates)
         patches.mute_stock_chooser(mitm)
         mitm.options.update(ssl_verify_upstream_trusted_ca=str(authority.upstream_bundle), **hooks.OPTIONS)

@@ -17,6 +17,7 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Self, cast
 
 from mitmproxy.connection import Connection
+from mitmproxy.http import MessageData
 from mitmproxy.proxy import server
 from mitmproxy.proxy.layers import http
 from mitmproxy.proxy.layers.websocket import WebsocketConnection
@@ -59,6 +60,11 @@ def dial_our_way() -> None:
 def drop_legacy_log(master: Master) -> None:
     """`Master` adds a root log handler for the deprecated `add_log` hook, which turns each line into a task."""
     master._legacy_log_events.uninstall()
+
+
+def skip_type_checks() -> None:
+    """Unless Python runs with -O, each request and response checks its fields' types, for the sake of addon writers."""
+    MessageData.__post_init__ = lambda self: None  # type: ignore[method-assign]
 
 
 def mute_stock_chooser(master: Master) -> None:

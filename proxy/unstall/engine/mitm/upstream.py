@@ -29,7 +29,8 @@ from unstall.records.views import Tcp
 from unstall.settings.values import Address, Keepalive
 
 # Written in one go, a body would be copied whole into OpenSSL's buffer, which never shrinks.
-SLICE_BYTES = 64 << 10
+# Once encrypted, a slice still fits the 65,535 bytes that mitmproxy takes from there at a time.
+SLICE_BYTES = 63 << 10
 
 
 class Upstream:
