@@ -36,12 +36,8 @@ async def _usage(peer: Peer) -> tuple[float, int, int]:
     assert peer.process
     await asyncio.sleep(3)
     peer.process.send_signal(signal.SIGUSR1)
-    # The outbox's poll opens the database for a moment each second. A leak would show in every sample.
-    descriptors = []
-    for _ in range(5):
-        await asyncio.sleep(0.23)
-        descriptors.append(peer.process.num_fds())
-    return round(peer.rss_mib(), 1), min(descriptors), int(peer.log.rpartition("tasks:")[2].split()[0])
+    await asyncio.sleep(1)
+    return round(peer.rss_mib(), 1), peer.process.num_fds(), int(peer.log.rpartition("tasks:")[2].split()[0])
 
 
 async def clients_leave(provider: Provider) -> str:

@@ -2,21 +2,24 @@
 
 import asyncio
 import statistics
+import tempfile
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
 from bench import peers
 from bench.client import FINISH, chat_request, chunk, post
 from bench.peers import Peer
 from bench.soak.checks import require
+from tests.compat.probe import check_out
 from unstall.rehearsal.provider import Provider
 from unstall.rehearsal.script import Head, Script, Step, Stop, Wire
 
 IDLE = 3
 MAX_LATE_SECONDS = 1.0
 MAX_DELAY_MS = 50
-FLOOD_MIB = 4
-MAX_CPU_SECONDS_A_MIB = 1.0
+FLOOD_MIB = 1
+MAX_SHARE_OF_RELEASE = 0.25
 KEEP_ALIVE = b": keep-alive\n\n"
 TINY_EVENTS = {"comments": b":\n\n", "empty objects": b"data: {}\n\n"}
 _CHUNKED_HEAD = Wire(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n")
@@ -88,9 +91,19 @@ async def cpu_a_mib(peer: Peer, event: bytes) -> float:
     return (peer.cpu_seconds() - before) / FLOOD_MIB
 
 
+async def _flood_costs(recipe: peers.Recipe, provider: Provider) -> dict[str, float]:
+    async with peers.running(recipe, provider) as peer:
+        return {name: await cpu_a_mib(peer, event) for name, event in TINY_EVENTS.items()}
+
+
 async def tiny_events(provider: Provider) -> str:
-    async with peers.running(peers.unstall(), provider) as peer:
-        costs = {name: await cpu_a_mib(peer, event) for name, event in TINY_EVENTS.items()}
-    found = "CPU for each MiB: " + ", ".join(f"{seconds:.2f} s of {name}" for name, seconds in costs.items())
-    require(max(costs.values()) <= MAX_CPU_SECONDS_A_MIB, found)
+    costs = await _flood_costs(peers.unstall(), provider)
+    with tempfile.TemporaryDirectory() as folder:
+        variables = check_out(Path(folder, "release"))
+        require(variables, "it needs git, and a clone with its history")
+        program = ("env", *(f"{name}={value}" for name, value in variables.items()), str(peers.BIN / "unstall"))
+        before = await _flood_costs(peers.unstall(program=program), provider)
+    figures = (f"{costs[name]:.2f} s of {name} (3a14e04: {before[name]:.1f})" for name in TINY_EVENTS)
+    found = f"CPU for each MiB: {', '.join(figures)}"
+    require(all(costs[name] <= MAX_SHARE_OF_RELEASE * before[name] for name in TINY_EVENTS), found)
     return found

@@ -13,7 +13,7 @@ from tests.support.proxy import wait_until
 from unstall.rehearsal.provider import Provider
 from unstall.rehearsal.replies import Reply
 from unstall.rehearsal.requests import sample
-from unstall.rehearsal.script import Script, Stop, Wire
+from unstall.rehearsal.script import Head, Script, Stop, Wire
 
 CASES = 80
 DIALECTS = ["chat", "responses", "anthropic", "gemini", "converse", "ollama", "generic"]
@@ -112,6 +112,16 @@ def test_both_paths_give_the_same_bytes_and_verdicts(start_proxy, tls):
     for seed, result in enumerate(results):
         _, body, _, healthy = make_case(seed)
         assert (result == (200, body, True)) == healthy, seed
+
+
+def test_what_a_full_socket_does_not_take_from_the_lane_is_sent_later(provider, start_proxy):
+    proxy, call = start_proxy(), sample("chat")
+    events = Reply(text=" ".join(f"{number:05}" * 1400 for number in range(2000))).events("chat")
+    # The pause leaves the lane time to take over from the usual path, which has read the head.
+    provider.queue(Script([Head(), *events[:2], 0.5, *events[2:]]))
+    with proxy.client() as client, client.stream("POST", provider.url + call.target, json=call.json) as response:
+        wait_until(lambda: "client is not reading" in proxy.api("/api/flows")[0]["diagnosis"])
+        assert response.read() == b"".join(events)
 
 
 def test_the_lane_steps_aside_when_its_check_fails(provider, start_proxy):

@@ -11,7 +11,7 @@ from tests.support.sampling import sampled
 from unstall.rehearsal.codings import ENCODINGS
 from unstall.rehearsal.replies import Reply
 from unstall.rehearsal.requests import ApiKind, sample
-from unstall.rehearsal.script import Gate, Script
+from unstall.rehearsal.script import Gate, Head, Script
 
 STREAMS = [dialect for dialect in ApiKind if dialect is not ApiKind.TOKEN_COUNT]
 POINTS = ("head", "preamble", "content", "answer")
@@ -83,10 +83,11 @@ def test_nothing_waits_from_the_first_content_on(provider, start_proxy):
 
 def test_a_client_that_reads_slowly_causes_no_stall(provider, start_proxy):
     proxy, request = start_proxy("--idle-timeout", "1"), sample("anthropic")
-    provider.default = reply = Reply(text=("x" * 50_000 + " ") * 800)
-    body = reply.body(request)
+    # Made beforehand, or the fake would be silent for longer than the limit while it makes them.
+    events = Reply(text=("x" * 50_000 + " ") * 800).events(request)
+    provider.default = Script([Head(), *events])
     with proxy.client() as client, client.stream("POST", provider.url + request.target, json=request.json) as response:
         time.sleep(4)
         assert not provider.requests[0].done, "the body fits in the buffers, so the provider was never held up"
-        assert response.read() == body
+        assert response.read() == b"".join(events)
     assert proxy.metric("unstall_stalls_total") == 0

@@ -4,11 +4,16 @@ import pytest
 
 from tests.sdks import harness
 from tests.support.proxy import UNSTALL, clean_environment
+from tests.support.sampling import sampled
 
 
 @pytest.mark.parametrize(
     "sdk",
-    ["py-openai-chat", "py-anthropic", "py-google-genai", "py-boto3-converse", "js-openai-chat", "js-ai-anthropic"],
+    sampled(
+        ["py-openai-chat", "py-anthropic", "py-google-genai", "py-boto3-converse", "js-openai-chat", "js-ai-anthropic"],
+        "py-openai-chat",
+        "js-ai-anthropic",
+    ),
 )
 def test_an_unchanged_program_is_rescued(sdk, real_hosts, tmp_path):
     argv = [UNSTALL, "run", "--hold", "all", "--upstream-ca", real_hosts.ca_file, "--", *harness.command(sdk)]

@@ -58,7 +58,8 @@ def attach(layer: RelayingLayer, upstream: Upstream, downstream: Downstream, rel
     """Offer the lane to a response whose head has just come."""
     assert upstream.socket
     transport = layer.sockets.transport(upstream.socket)
-    if transport is None:
+    # In mitmproxy's WireGuard and local modes, the client has no socket.
+    if transport is None or layer.sockets.client_transport is None:
         return
     lane = transport.get_protocol()
     if not isinstance(lane, Lane):
@@ -71,11 +72,12 @@ class Lane(asyncio.BufferedProtocol):
     def __init__(self, layer: RelayingLayer, upstream: Upstream, stock: Any) -> None:
         assert upstream.endpoint
         assert upstream.socket
+        assert layer.sockets.client_transport
         self._stock = stock
         self._socket = upstream.socket
         self._sockets = layer.sockets
         self._reader: Any = layer.sockets.reader(upstream.socket)
-        self._client: Any = layer.sockets.client_transport
+        self._client = layer.sockets.client_transport
         self._client_fd: int = self._client.get_extra_info("socket").fileno()
         self._now = layer.engine.now
         stack = upstream.endpoint.context.layers
