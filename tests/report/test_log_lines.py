@@ -73,5 +73,8 @@ def test_a_fallback_is_said_to_have_answered_only_if_it_did(said):
         ("fallback_answered", "fallback: small at gw.test gave the answer"),
     ]
     assert said(finished(made, "auth", status=401, fallback=spare)) == [
-        ("provider_error", "provider error (auth): status 401, from the fallback small at gw.test; passed it on")
+        (
+            "provider_error",
+            "provider error (auth): status 401, from the fallback small at gw.test; the client got an error",
+        )
     ]

@@ -191,7 +191,7 @@ def _provider_error(failure: Finished) -> None:
         logging.WARNING,
         "provider_error",
         failure.request,
-        f"provider error ({failure.category}): {facts}; passed it on",
+        f"provider error ({failure.category}): {facts}; the client got an error",
         category=failure.category,
         status=failure.status,
         error_code=failure.error_code,
