@@ -1,11 +1,17 @@
 import itertools
 import os
+import signal
 
 import pytest
 
 from tests.support.netns import netns, real_hosts  # noqa: F401
 from tests.support.proxy import Proxy
 from unstall.rehearsal.provider import Provider
+
+
+def pytest_configure():
+    # A shell starts a background job with SIGINT ignored, and every process that a test starts would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(wrapper=True)
