@@ -10,8 +10,9 @@ from unstall.rehearsal.provider import Provider
 
 
 def pytest_configure():
-    # A shell starts a background job with SIGINT ignored, and every process that a test starts would inherit that.
+    # A background job ignores SIGINT, and nohup SIGHUP. Every process that a test starts would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 @pytest.hookimpl(wrapper=True)
