@@ -7,6 +7,7 @@ import signal
 import sys
 import termios
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -24,7 +25,7 @@ ENTER_SCREEN, LEAVE_SCREEN = "\x1b[?1049h", "\x1b[?1049l"
 
 class Terminal:
     def __init__(self, place):
-        self.place, self.shown = place, ""
+        self.place, self.shown, self.job = place, "", []
         self.master, slave = os.openpty()
         termios.tcsetwinsize(slave, (24, 80))
         bash = needs.program("bash")
@@ -43,7 +44,8 @@ class Terminal:
     def open_screen(self):
         """The ids of the program and of unstall."""
         self.run(SCREEN)
-        return [int(pid) for pid in until(self.events)[0].split()[1:]]
+        self.job = [psutil.Process(int(pid)) for pid in until(self.events)[0].split()[1:]]
+        return [process.pid for process in self.job]
 
     def read(self):
         while self.master is not None and select.select([self.master], [], [], 0)[0]:
@@ -75,6 +77,10 @@ def terminal(place, fake):
     opened = Terminal(place)
     yield opened
     opened.hang_up()
+    # Once the shell has gone, the workplace cannot find a job that outlived it.
+    for process in opened.job:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
 
 
 def test_a_resize_reaches_the_program_and_our_log_stays_off_its_screen(terminal, place, fake):
