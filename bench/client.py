@@ -92,12 +92,17 @@ async def post(
         return await connection.post(body, name, on_chunk)
 
 
-async def metrics(peer: Peer) -> dict[tuple[str, ...], float]:
-    """unstall's samples that are not zero, by name and the values of all labels but the provider."""
+async def admin_text(peer: Peer, route: str) -> str:
     reader, writer = await asyncio.open_connection("127.0.0.1", peer.admin_port)
-    writer.write(b"GET /metrics HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\r\n")
+    writer.write(f"GET {route} HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\r\n".encode())
     text = (await reader.read()).partition(b"\r\n\r\n")[2].decode()
     writer.close()
+    return text
+
+
+async def metrics(peer: Peer) -> dict[tuple[str, ...], float]:
+    """unstall's samples that are not zero, by name and the values of all labels but the provider."""
+    text = await admin_text(peer, "/metrics")
     return {
         (sample.name, *(value for label, value in sample.labels.items() if label != "provider")): sample.value
         for family in text_string_to_metric_families(text)

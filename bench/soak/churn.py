@@ -7,7 +7,7 @@ import sys
 from contextlib import suppress
 
 from bench import peers
-from bench.client import chat_request, connected, metrics
+from bench.client import admin_text, chat_request, connected, metrics
 from bench.peers import Peer
 from bench.soak.checks import require
 from unstall.rehearsal.provider import Provider
@@ -34,6 +34,10 @@ main()
 
 async def _usage(peer: Peer) -> tuple[float, int, int]:
     assert peer.process
+    # SQLite keeps the first reader's descriptor for the next. The proxy itself first reads after a minute, which a fast
+    # machine reaches only in a later stage.
+    history = await admin_text(peer, "/api/history?limit=1")
+    require('"outcome"' in history, f"the history gave {history}")
     await asyncio.sleep(3)
     peer.process.send_signal(signal.SIGUSR1)
     await asyncio.sleep(1)
